@@ -11,6 +11,8 @@ use crate::named::named_enum;
 
 /// Below this share of both peaks, neither memory nor arithmetic holds a kernel back.
 const LATENCY_BOUND_BELOW_PCT: f64 = 60.0;
+/// From this share on, an arithmetic pipe has next to nothing left to give.
+const SATURATED_PCT: f64 = 80.0;
 
 /// A GPU has one set of counters, so the modes exclude each other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,9 +71,13 @@ impl Bound {
     /// `None` unless both shares are known.
     pub fn of(share: impl Fn(Share) -> Option<f64>) -> Option<Self> {
         let (memory, compute) = (share(Share::Memory)?, share(Share::Compute)?);
+        // A tuned matrix product keeps shared memory as busy as the tensor cores that it feeds.
+        let is_at_the_roof = share(Share::Arithmetic)
+            .zip(share(Share::Bandwidth))
+            .is_some_and(|(arithmetic, bandwidth)| arithmetic >= SATURATED_PCT.max(bandwidth));
         Some(match memory.max(compute) {
             busiest if busiest < LATENCY_BOUND_BELOW_PCT => Self::Latency,
-            _ if memory > compute => Self::Memory,
+            _ if memory > compute && !is_at_the_roof => Self::Memory,
             _ => Self::Compute,
         })
     }
@@ -146,10 +152,21 @@ mod tests {
 
     #[test]
     fn the_busier_side_bounds_a_kernel_unless_both_are_idle() {
-        let bound = |memory, compute| Bound::of(|share| if share == Share::Memory { memory } else { compute });
+        let bound = |memory, compute| {
+            Bound::of(|share| if matches!(share, Share::Memory | Share::Bandwidth) { memory } else { compute })
+        };
         assert_eq!(bound(Some(91.0), Some(12.0)), Some(Bound::Memory));
         assert_eq!(bound(Some(70.0), Some(88.0)), Some(Bound::Compute));
         assert_eq!(bound(Some(59.0), Some(30.0)), Some(Bound::Latency));
         assert_eq!(bound(Some(91.0), None), None);
+    }
+
+    #[test]
+    fn saturated_arithmetic_outweighs_the_caches_but_not_device_memory() {
+        let bound = |shares: [f64; 4]| Bound::of(|share| Some(shares[share as usize]));
+        // cuBLAS on an H200, for two bf16 matrices of 8192 by 8192.
+        assert_eq!(bound([19.1, 93.5, 94.6, 93.5]), Some(Bound::Compute));
+        assert_eq!(bound([94.6, 85.0, 94.6, 85.0]), Some(Bound::Memory));
+        assert_eq!(bound([19.1, 70.0, 94.6, 70.0]), Some(Bound::Memory));
     }
 }
