@@ -243,7 +243,17 @@ fn a_failure_along_the_way_costs_only_what_it_must() {
     outcome.says("could not be collected").says("2 sessions opened");
     assert!(tracks(&sandbox)["SM active (%)"].iter().any(|&(_, percent)| percent == 100.0));
     let (outcome, _) = run("--sample-metrics", "cuptiPmSamplingSetConfig 27 1 1", "bursts").unwrap();
+    outcome.is_complete().says("warning: NVLink is not sampled");
+    let (outcome, _) = run("--sample-metrics", "cuptiPmSamplingSetConfig 27 1 2", "bursts").unwrap();
     outcome.is_complete().says("PCIe and NVLink are not sampled");
+}
+
+#[test]
+fn a_track_that_stays_empty_is_named() {
+    let Some(sandbox) = stand_in(&[]) else { return };
+    let empty = "gave no value for pcie__read_bytes.sum (byte).";
+    record(&sandbox, "--sample-metrics pcie__read_bytes,dram__bytes_read", "bursts").is_complete().says(empty);
+    record(&sandbox, "--sample-metrics pcie__read_bytes", "bursts").says(empty).says("INCOMPLETE");
 }
 
 #[test]

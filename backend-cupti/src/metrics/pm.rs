@@ -7,7 +7,7 @@ use gputrace_core::{Error, LossReason, Notice, Result, Sinks, Timestamp};
 use super::api::{Api, call, image};
 use super::host::{Host, Purpose};
 use super::names::Plan;
-use super::presets::{SAMPLED_INSIDE, SAMPLED_LINKS};
+use super::presets::{SAMPLED_INSIDE, SAMPLED_NVLINK, SAMPLED_PCIE};
 use super::sys::{self, PmConfig, PmDecode};
 use super::tracks::Track;
 use crate::sys::Handle;
@@ -18,6 +18,8 @@ const SAMPLES_FOR_EACH_READ: u32 = 1024;
 const HAS_APPEND_MODE: u32 = 26;
 /// A sample that lies further than this outside the time sampled is not on our clock.
 const CLOCK_SLACK_NS: u64 = 1_000_000_000;
+/// After so many, a sample is sure to have been taken.
+const INTERVALS_FOR_A_SAMPLE: u64 = 10;
 
 pub struct Pm {
     /// It comes first, so that it is dropped before the plan that it points to.
@@ -29,6 +31,7 @@ pub struct Pm {
     tracks: Vec<Track>,
     /// Up to when samples have been read, from a start until its last have been.
     read_until: Option<Timestamp>,
+    started_at: Timestamp,
     stopped_at: Option<Timestamp>,
 }
 
@@ -63,17 +66,21 @@ impl Pm {
                 None => Track::new(device, &format!("{} ({})", metric.name, metric.unit)),
             });
             let (tracks, interval_ns) = (tracks.collect(), (interval.as_nanos() as u64).max(1));
-            let mut pm =
-                Self { session: None, api, plan, device, interval_ns, tracks, read_until: None, stopped_at: None };
+            let (session, read_until, started_at, stopped_at) = Default::default();
+            let mut pm = Self { session, api, plan, device, interval_ns, tracks, read_until, started_at, stopped_at };
             pm.start(sinks).map(|()| pm)
         };
         if !metrics.is_empty() {
             return open(&[]);
         }
-        // A chip may know of links that this GPU, or this virtual machine, does not have.
-        open(&[SAMPLED_INSIDE, SAMPLED_LINKS].concat()).or_else(|why| {
-            let pm = open(SAMPLED_INSIDE)?;
-            let problem = format!("PCIe and NVLink are not sampled on GPU {device}: {}", why.problem);
+        // A chip may know of links that this GPU, or this virtual machine, does not have. Asked for regardless of
+        // the availability image, such a link is accepted, and then no metric gives any sample.
+        open(&[SAMPLED_INSIDE, SAMPLED_PCIE, SAMPLED_NVLINK].concat()).or_else(|why| {
+            let (pm, links) = match open(&[SAMPLED_INSIDE, SAMPLED_PCIE].concat()) {
+                Ok(pm) => (pm, "NVLink is"),
+                Err(_) => (open(SAMPLED_INSIDE)?, "PCIe and NVLink are"),
+            };
+            let problem = format!("{links} not sampled on GPU {device}: {}", why.problem);
             sinks.notify(Notice::warning(Error::new(problem, "The other tracks are not affected.")));
             Ok(pm)
         })
@@ -91,11 +98,28 @@ impl Pm {
         }
         let more = self.read(sinks)?;
         if !more && self.stopped_at.is_some() {
+            self.check_for_empty_tracks(sinks)?;
             // Between windows, other tools may have the counters.
             (self.session, self.read_until) = (None, None);
             return Ok(is_on);
         }
         Ok(more)
+    }
+
+    /// Call when the last samples of a session have been read.
+    fn check_for_empty_tracks(&self, sinks: &Sinks) -> Result<()> {
+        let sampled_ns = self.stopped_at.map_or(0, |at| at.since(self.started_at));
+        let empty = Vec::from_iter(self.tracks.iter().filter_map(Track::if_empty));
+        if empty.is_empty() || sampled_ns < INTERVALS_FOR_A_SAMPLE * self.interval_ns {
+            return Ok(());
+        }
+        let problem = format!("GPU {} gave no value for {}", self.device, empty.join(", "));
+        let error = Error::new(problem, "Name other metrics: one that this GPU does not offer can silence all.");
+        if empty.len() == self.tracks.len() {
+            return Err(error);
+        }
+        sinks.notify(Notice::warning(error));
+        Ok(())
     }
 
     /// Counts what has not been read as lost.
@@ -144,7 +168,7 @@ impl Pm {
             session.clear()?;
             let now = sinks.clock.now();
             call!(api, "start sampling", pm_start(PmStart { object }))?;
-            (self.session, self.read_until, self.stopped_at) = (Some(session), Some(now), None);
+            (self.session, self.read_until, self.started_at, self.stopped_at) = (Some(session), Some(now), now, None);
         }
         Ok(())
     }

@@ -53,19 +53,19 @@ pub fn of_preset(preset: Preset) -> Vec<&'static str> {
     }
 }
 
-/// Each with the name of its track. Both lists fit in one pass together.
+/// Each with the name of its track. The three lists fit in one pass together.
 pub const SAMPLED_INSIDE: &[(&str, &str)] = &[
     (of_peak!("sm__cycles_active"), "SM active (%)"),
     (of_peak!("sm__pipe_tensor_cycles_active_realtime"), "Tensor cores active (%)"),
     (of_peak!("dram__read_throughput"), "DRAM read (% of peak)"),
     (of_peak!("dram__write_throughput"), "DRAM write (% of peak)"),
 ];
-pub const SAMPLED_LINKS: &[(&str, &str)] = &[
+pub const SAMPLED_PCIE: &[(&str, &str)] = &[
     ("pcie__read_bytes.sum.per_second", "PCIe received (B/s)"),
     ("pcie__write_bytes.sum.per_second", "PCIe sent (B/s)"),
-    ("nvlrx__bytes.sum.per_second", "NVLink received (B/s)"),
-    ("nvltx__bytes.sum.per_second", "NVLink sent (B/s)"),
 ];
+pub const SAMPLED_NVLINK: &[(&str, &str)] =
+    &[("nvlrx__bytes.sum.per_second", "NVLink received (B/s)"), ("nvltx__bytes.sum.per_second", "NVLink sent (B/s)")];
 
 /// Metrics, each with its factor in a sum.
 pub type Terms = &'static [(&'static str, f64)];

@@ -80,7 +80,7 @@ fn the_real_library_has_every_metric_that_we_name() {
         let of_presets = Preset::ALL.iter().flat_map(|&preset| presets::of_preset(preset));
         let old = presets::OLD_NAMES.iter().map(|&(name, _)| name);
         plan(chip, Purpose::Kernels, of_presets.filter(|name| !name.contains("bytes_op_")).chain(old).collect());
-        let usual = [presets::SAMPLED_INSIDE, presets::SAMPLED_LINKS].concat();
+        let usual = [presets::SAMPLED_INSIDE, presets::SAMPLED_PCIE, presets::SAMPLED_NVLINK].concat();
         assert_eq!(plan(chip, Purpose::Sampling, usual.iter().map(|&(name, _)| name).collect()).schedule.passes, 1);
     }
     for chip in ["TU104", "GA100", "AD102", "GH100", "GB100", "GB202"] {

@@ -16,6 +16,11 @@ impl Track {
         Self { device, title: title.into(), last: None }
     }
 
+    /// Its title, if it has had no value.
+    pub fn if_empty(&self) -> Option<&str> {
+        self.last.is_none().then_some(&self.title)
+    }
+
     pub fn read(&mut self, sinks: &Sinks, at: Timestamp, value: f64) {
         if value.is_finite() && self.last.is_none_or(|(then, last)| value != last || at.since(then) >= RESTATE_NS) {
             self.last = Some((at, value));
