@@ -25,7 +25,9 @@ TOGETHER = {
 ALONE = {
     "stacks-train": ("--stacks all", f"python3 {train} 100"),
     "stacks-train-plain": ("", f"python3 {train} 100"),
-    "stacks-train-profiler": (None, f"{workloads} operators {train} 100"),
+    # Short, because torch.profiler takes half a second to add up each step.
+    "stacks-operators": ("--stacks all", f"python3 {train} 20"),
+    "stacks-operators-profiler": (None, f"{workloads} operators {train} 20"),
     "stacks-item": ("--stacks all", f"{workloads} item"),
 }
 

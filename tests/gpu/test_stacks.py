@@ -45,9 +45,9 @@ def test_the_phases_agree_with_the_ranges_that_train_marks():
 
 
 def test_the_ten_largest_operators_agree_with_torch_profiler():
-    theirs = json.loads(result("stacks-train-profiler")["stdout"].splitlines()[-1])
+    theirs = json.loads(result("stacks-operators-profiler")["stdout"].splitlines()[-1])
     largest = dict(sorted(theirs.items(), key=lambda row: -row[1])[:10])
-    ours = {row["name"]: row["gpu_ns"] for row in report("stacks-train")["by_op"]}
+    ours = {row["name"]: row["gpu_ns"] for row in report("stacks-operators")["by_op"]}
     assert (len(largest), min(largest.values()) > 0) == (10, True)
     print({name: round(ours.get(name, 0) / ns, 3) for name, ns in largest.items()})
     assert {name: ours.get(name, 0) for name in largest} == pytest.approx(largest, rel=0.05)
