@@ -1,6 +1,6 @@
 //! Who the traced process, its threads and its streams are.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use gputrace_core::{Clock, Owner, Process, ProcessKey, Slice, Text, to_text};
 
 /// torchrun's first, because it often runs inside one of the others.
@@ -44,13 +44,10 @@ impl Directory {
         if self.from_system.len() > MAX_REMEMBERED {
             self.from_system.clear();
         }
-        let runs = slices.chunk_by(|a, b| a.track == b.track);
-        let mut owners: HashSet<_> = runs.filter_map(|run| Owner::of(run[0].track)).collect();
+        let mut owners = Owner::all_in(slices);
         owners.extend(renamed.iter().map(|(owner, _)| *owner));
         self.given.extend(renamed);
-        let mut names: Vec<_> = owners.into_iter().filter_map(|owner| Some((owner, self.name(pid, owner)?))).collect();
-        names.sort();
-        names
+        owners.into_iter().filter_map(|owner| Some((owner, self.name(pid, owner)?))).collect()
     }
 
     fn name(&mut self, pid: u32, owner: Owner) -> Option<Text> {

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -94,8 +96,15 @@ pub enum Owner {
 }
 
 impl Owner {
-    pub fn of(track: Track) -> Option<Self> {
-        track.thread().map(Self::Thread).or(track.queue().map(|queue| Self::Stream(queue.stream)))
+    /// The threads and streams that the slices lie on.
+    pub fn all_in(slices: &[Slice]) -> BTreeSet<Self> {
+        let tracks = slices.chunk_by(|a, b| a.track == b.track).map(|run| run[0].track);
+        let owner =
+            |track: Track| track.thread().map(Self::Thread).or(track.queue().map(|queue| Self::Stream(queue.stream)));
+        // One by one: collecting would first gather and sort an entry for every run.
+        let mut owners = BTreeSet::new();
+        tracks.filter_map(owner).for_each(|owner| _ = owners.insert(owner));
+        owners
     }
 }
 

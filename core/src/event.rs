@@ -2,10 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::named::named_enum;
 use crate::{
-    CaptureId, Category, CorrelationId, Device, GraphNode, Library, NodeCaptures, Notice, OpKind, Queue, RangeId,
-    StackId, Text, ThreadId, Timestamp, Track,
+    CallClass, CaptureId, Category, CorrelationId, Device, GraphNode, Library, NodeCaptures, Notice, OpKind, Queue,
+    RangeId, StackId, Text, ThreadId, Timestamp, Track,
 };
 
 /// Names of up to this many bytes are kept whole. Longer ones are cut, and end in an ellipsis.
@@ -102,28 +101,6 @@ pub enum HostEvent<'a> {
         stream: u32,
         name: &'a [u8],
     },
-}
-
-named_enum! {
-    /// What a host call is for, whatever its vendor calls it.
-    CallClass {
-        Launch = "launch",
-        GraphLaunch = "graph",
-        Memcpy = "memcpy",
-        Memset = "memset",
-        Alloc = "alloc",
-        Free = "free",
-        Register = "register",
-        Sync = "sync",
-        Other = "other",
-    }
-}
-
-impl CallClass {
-    /// Whether such a call can put work on a GPU.
-    pub fn enqueues(self) -> bool {
-        matches!(self, Self::Launch | Self::GraphLaunch | Self::Memcpy | Self::Memset)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,6 +4,7 @@
 //! [`Slice`]s, which travel in [`Batch`]es to the exporters and come back from the importers.
 
 mod batch;
+mod call_class;
 mod config;
 mod counters;
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
@@ -36,13 +37,13 @@ mod traits;
 mod window;
 
 pub use batch::{Batch, Gauge, Library, OpenSlice, Owner, Process, Sample};
+pub use call_class::CallClass;
 pub use config::{Config, GraphMode};
 pub use counters::{Bound, CounterMode, Counters, Instruction, Preset, Share};
 pub use demangle::demangle;
 pub use error::{Error, Result};
 pub use event::{
-    Activity, ApiCall, ApiReturn, ApiStatus, CallClass, Event, GpuOp, HostEvent, Label, MAX_TEXT_BYTES, Payload, Work,
-    to_text,
+    Activity, ApiCall, ApiReturn, ApiStatus, Event, GpuOp, HostEvent, Label, MAX_TEXT_BYTES, Payload, Work, to_text,
 };
 pub use finding::{Finding, Health};
 pub use gpu::{Device, Direction, GraphNode, KernelShape, Memcpy, MemoryKind, OpKind};

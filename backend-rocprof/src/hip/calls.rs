@@ -103,7 +103,7 @@ impl CallSpec {
     }
 
     pub fn new(name: &str, selection: &CallSelection) -> Self {
-        let class = class_of(name);
+        let class = CallClass::of(name);
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
         let directions = [
             ("HtoD", Direction::HostToDevice),
@@ -160,21 +160,4 @@ fn arguments_of(name: &str) -> Arguments {
         }
     }
     found
-}
-
-fn class_of(name: &str) -> CallClass {
-    let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-    match name {
-        "hipGraphLaunch" => CallClass::GraphLaunch,
-        "hipHostRegister" | "hipHostUnregister" => CallClass::Register,
-        "hipMemRelease" | "hipHostFree" => CallClass::Free,
-        "hipMemCreate" | "hipHostMalloc" | "hipHostAlloc" | "hipExtMallocWithFlags" => CallClass::Alloc,
-        _ if name.contains("Launch") && (name.contains("Kernel") || name == "hipLaunchByPtr") => CallClass::Launch,
-        _ if begins(&["hipMemcpy", "hipDrvMemcpy"]) => CallClass::Memcpy,
-        _ if begins(&["hipMemset"]) => CallClass::Memset,
-        _ if begins(&["hipMalloc", "hipMemAlloc"]) => CallClass::Alloc,
-        _ if begins(&["hipFree"]) => CallClass::Free,
-        _ if name.ends_with("Synchronize") => CallClass::Sync,
-        _ => CallClass::Other,
-    }
 }

@@ -119,8 +119,7 @@ impl Staging {
             while let Some((at, device, bytes)) = self.memory.pop_if(|sample| sample.0 <= until) {
                 batch.samples.push(Sample::memory(device, self.time(at), bytes));
             }
-            let runs = batch.slices.chunk_by(|a, b| a.track == b.track);
-            let owners: BTreeSet<_> = runs.filter_map(|run| Owner::of(run[0].track)).collect();
+            let owners = Owner::all_in(&batch.slices);
             batch.names = owners.into_iter().filter_map(|who| Some((who, self.owners.get(&who)?.clone()))).collect();
             batch.notices = self.notices.clone();
             if done == self.records.len() {
