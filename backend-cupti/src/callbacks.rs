@@ -12,7 +12,7 @@ use gputrace_core::{
 use crate::calls::{CallSpec, Watch, word};
 use crate::sys::{self, CallbackData, Handle, ask};
 use crate::tracer::{SHARED, Shared};
-use crate::{graphs, resources};
+use crate::{graphs, peers, resources};
 
 /// The errors, the same for the driver and the runtime, with which work on the device has brought its context down.
 const DEVICE_FAULTS: [u32; 14] = [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 911];
@@ -238,25 +238,33 @@ impl Call<'_> {
     }
 
     #[cold]
-    fn follow(&self, watch: Watch) -> Option<()> {
+    fn follow(&self, watch: Watch) {
+        let shared = self.shared;
+        match watch {
+            Watch::InstantiatesGraph | Watch::SwitchesGraphNode => _ = self.note_graph_size(watch),
+            Watch::ImportsMemory => peers::expect(shared),
+            Watch::GrantsAccess => peers::access_granted(shared),
+            Watch::StartsProfiler | Watch::StopsProfiler => {
+                shared.sinks.collector.record(&Event::Profiler { starts: watch == Watch::StartsProfiler })
+            }
+            Watch::CopiesGraph
+            | Watch::UpdatesGraph
+            | Watch::UpdatesChildGraph
+            | Watch::UpdatesNode
+            | Watch::Counters => {}
+        }
+    }
+
+    fn note_graph_size(&self, watch: Watch) -> Option<()> {
         let params = self.data.params;
         // SAFETY: see the struct. Every cuGraphInstantiate begins with the place for its result and the graph, and
         // cuGraphNodeSetEnabled with the executable graph.
         let (exec, work) = unsafe {
-            match watch {
-                Watch::InstantiatesGraph => {
-                    let work = graphs::count(self.shared.driver.as_ref()?, word(params, 1)? as Handle);
-                    (word(word(params, 0)? as *const u64, 0)?, work)
-                }
-                Watch::SwitchesGraphNode => (word(params, 0)?, graphs::UNKNOWN),
-                Watch::CopiesGraph | Watch::UpdatesGraph | Watch::UpdatesChildGraph | Watch::UpdatesNode => {
-                    return None;
-                }
-                Watch::StartsProfiler | Watch::StopsProfiler => {
-                    self.shared.sinks.collector.record(&Event::Profiler { starts: watch == Watch::StartsProfiler });
-                    return None;
-                }
-                Watch::Counters => return None,
+            if watch == Watch::InstantiatesGraph {
+                let work = graphs::count(self.shared.driver.as_ref()?, word(params, 1)? as Handle);
+                (word(word(params, 0)? as *const u64, 0)?, work)
+            } else {
+                (word(params, 0)?, graphs::UNKNOWN)
             }
         };
         self.shared.graphs.set(exec as Handle, work);

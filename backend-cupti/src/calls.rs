@@ -3,6 +3,7 @@
 use gputrace_core::guest::c_bytes;
 use gputrace_core::{CallClass, CallSelection, Config, Layer};
 
+use crate::peers;
 use crate::sys::{self, Cupti, Handle, ask};
 
 /// Well above the highest callback id of any release.
@@ -86,24 +87,6 @@ pub fn parameters(name: &str) -> (Size, Stream) {
     }
 }
 
-fn classify(name: &str) -> CallClass {
-    let verb = name.strip_prefix("cuda").or(name.strip_prefix("cu")).unwrap_or(name);
-    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| verb.starts_with(prefix));
-    match verb {
-        "GraphLaunch" => CallClass::GraphLaunch,
-        "MemHostRegister" | "MemHostUnregister" | "HostRegister" | "HostUnregister" => CallClass::Register,
-        "MemCreate" | "MemHostAlloc" | "HostAlloc" | "ArrayCreate" | "Array3DCreate" => CallClass::Alloc,
-        "MemRelease" | "ArrayDestroy" => CallClass::Free,
-        _ if starts(&["Launch"]) && !starts(&["LaunchHostFunc"]) => CallClass::Launch,
-        _ if starts(&["Memcpy"]) => CallClass::Memcpy,
-        _ if starts(&["Memset"]) => CallClass::Memset,
-        _ if starts(&["MemAlloc", "Malloc"]) => CallClass::Alloc,
-        _ if starts(&["MemFree", "Free"]) => CallClass::Free,
-        _ if verb.ends_with("Synchronize") => CallClass::Sync,
-        _ => CallClass::Other,
-    }
-}
-
 /// Why we watch a call even when it is not recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watch {
@@ -113,6 +96,8 @@ pub enum Watch {
     UpdatesGraph,
     UpdatesChildGraph,
     UpdatesNode,
+    ImportsMemory,
+    GrantsAccess,
     StartsProfiler,
     StopsProfiler,
     Counters,
@@ -142,7 +127,7 @@ impl CallSpec {
     pub fn new(full_name: &str, layer: Layer, selection: &CallSelection) -> Self {
         let versioned = full_name.replace("_ptsz", "").replace("_ptds", "");
         let name = versioned.split_once("_v").map_or(&*versioned, |(name, _)| name);
-        let class = classify(name);
+        let class = CallClass::of(name);
         let (size, stream) = parameters(&versioned);
         let watch = match name {
             "cuGraphNodeSetEnabled" => Some(Watch::SwitchesGraphNode),
@@ -152,6 +137,8 @@ impl CallSpec {
             "cuGraphExecNodeSetParams" => Some(Watch::UpdatesNode),
             "cuProfilerStart" => Some(Watch::StartsProfiler),
             "cuProfilerStop" => Some(Watch::StopsProfiler),
+            _ if peers::IMPORTS.contains(&name) => Some(Watch::ImportsMemory),
+            _ if peers::GRANTS.contains(&name) => Some(Watch::GrantsAccess),
             _ => name.starts_with("cuGraphInstantiate").then_some(Watch::InstantiatesGraph),
         };
         Self {

@@ -15,6 +15,7 @@ mod lineage;
 pub mod metrics;
 pub mod nvtx;
 mod occupancy;
+mod peers;
 mod resources;
 mod sys;
 mod tracer;

@@ -29,10 +29,22 @@ struct Executable {
     nodes: Vec<(NodeId, Option<usize>, CaptureId)>,
 }
 
+/// A node that the running call has made as a copy.
+#[derive(Clone, Copy)]
+struct NodeCopy {
+    id: NodeId,
+    /// The node that the call began from.
+    source: NodeId,
+    capture: CaptureId,
+}
+
+/// By their handles.
+type Copies = HashMap<usize, NodeCopy>;
+
 struct State {
     captures: Recent<NodeId, CaptureId>,
-    /// The threads in a call that copies nodes. For each copy so far, the node that the call began from.
-    copying: HashMap<ThreadId, HashMap<NodeId, NodeId>>,
+    /// The threads in a call that copies nodes.
+    copying: HashMap<ThreadId, Copies>,
     executables: HashMap<usize, Executable>,
 }
 
@@ -67,7 +79,14 @@ impl Lineage {
         let capture = captures.get(&original).unwrap_or_default();
         captures.set(copy, capture);
         if let Some(copies) = copying.get_mut(&guest::thread_id()) {
-            copies.insert(copy, copies.get(&original).copied().unwrap_or(original));
+            let source = copies.get(&(data.original_node as usize)).map_or(original, |earlier| earlier.source);
+            copies.insert(data.node as usize, NodeCopy { id: copy, source, capture });
+        }
+    }
+
+    pub fn node_destroyed(&self, data: &GraphData) {
+        if let Some(copies) = lock(&self.0).copying.get_mut(&guest::thread_id()) {
+            copies.remove(&(data.node as usize));
         }
     }
 
@@ -116,12 +135,24 @@ impl Lineage {
         Some(())
     }
 
-    fn instantiate(&self, shared: &Shared, graph: usize, copies: HashMap<NodeId, NodeId>) -> Executable {
+    fn instantiate(&self, shared: &Shared, graph: usize, copies: Copies) -> Executable {
         let (outline, sources) = read(shared, graph).unwrap_or_default();
         let places: HashMap<_, _> = sources.iter().copied().zip(0..).collect();
-        let captures = &mut lock(&self.0).captures;
-        let node = |(copy, source)| (copy, places.get(&source).copied(), captures.get(&copy).unwrap_or_default());
-        Executable { outline, sources, nodes: copies.into_iter().map(node).collect() }
+        // The driver moves the nodes of child graphs into the executable one, and says nothing of their new ids.
+        let has_moved = |place: usize| {
+            sources.last().is_some_and(|outermost| outermost >> 32 != sources[place] >> 32)
+                && outline.shape[place].holds == 0
+        };
+        let node = |(handle, NodeCopy { id, source, capture })| {
+            let place = places.get(&source).copied();
+            (
+                place.filter(|&place| has_moved(place)).and_then(|_| node_id(shared, handle)).unwrap_or(id),
+                place,
+                capture,
+            )
+        };
+        let nodes = copies.into_iter().map(node).collect();
+        Executable { outline, sources, nodes }
     }
 
     /// `graph` takes the place of the child graph of `node`, or of the whole.

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use gputrace_core::guest::{c_bytes, lock};
 use gputrace_core::{ActivityKind, Error, HostEvent, Notice};
 
+use crate::peers;
 use crate::sys::{self, ResourceData, StateData, UnifiedMemoryConfig, ask};
 use crate::tracer::Shared;
 
@@ -21,7 +22,8 @@ const CALLBACKS: [u32; 8] = [
 ];
 
 pub fn callbacks(shared: &Shared) -> impl Iterator<Item = u32> {
-    CALLBACKS.into_iter().chain(shared.lineage.as_ref().map(|_| sys::GRAPH_NODE_CLONED))
+    let for_lineage = shared.lineage.iter().flat_map(|_| [sys::GRAPH_NODE_CLONED, sys::GRAPH_NODE_DESTROYED]);
+    CALLBACKS.into_iter().chain(for_lineage)
 }
 
 /// # Safety
@@ -46,16 +48,14 @@ pub unsafe fn changed(shared: &Shared, id: u32, data: &ResourceData) {
         unsafe { metrics.resource_changed(shared, id, data) };
     }
     match id {
-        sys::INIT_FINISHED => {
-            if shared.wanted.contains(ActivityKind::UnifiedMemory) {
-                enable_unified_memory(shared);
-            }
-            // The device records must be read before any kernel's, which need them for occupancy.
-            shared.flush_soon.store(true, Relaxed);
-            (shared.sinks.wake)();
-        }
+        sys::INIT_FINISHED => driver_started(shared),
         sys::CONTEXT_CREATED => {
+            // An injected tool subscribes too late to hear that the driver has started.
+            driver_started(shared);
             lock(&shared.contexts).push(data.context as usize);
+            if lock(&shared.contexts).len() > 1 {
+                peers::expect(shared);
+            }
             record("context created", &context_id);
         }
         sys::CONTEXT_DESTROYED => {
@@ -72,6 +72,7 @@ pub unsafe fn changed(shared: &Shared, id: u32, data: &ResourceData) {
             followed().into_iter().for_each(|(lineage, data)| lineage.node_created(shared, data))
         }
         sys::GRAPH_NODE_CLONED => followed().into_iter().for_each(|(lineage, data)| lineage.node_cloned(shared, data)),
+        sys::GRAPH_NODE_DESTROYED => followed().into_iter().for_each(|(lineage, data)| lineage.node_destroyed(data)),
         sys::GRAPH_EXEC_CREATED => record("graph instantiated", &graph_id),
         sys::GRAPH_EXEC_DESTROYED => {
             exec().into_iter().for_each(|exec| shared.graphs.remove(exec));
@@ -80,6 +81,19 @@ pub unsafe fn changed(shared: &Shared, id: u32, data: &ResourceData) {
         }
         _ => {}
     }
+}
+
+/// Only the first call does anything.
+pub fn driver_started(shared: &Shared) {
+    if shared.has_driver_started.swap(true, Relaxed) {
+        return;
+    }
+    if shared.wanted.contains(ActivityKind::UnifiedMemory) {
+        enable_unified_memory(shared);
+    }
+    // The device records must be read before any kernel's, which need them for occupancy.
+    shared.flush_soon.store(true, Relaxed);
+    (shared.sinks.wake)();
 }
 
 /// CUPTI takes this only once the driver has started.

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, fence};
 use std::time::Instant;
 
 use gputrace_core::guest::{self, ProcessLocal, c_bytes, lock};
@@ -42,6 +42,8 @@ pub struct Shared {
     /// A bit for each kind that is on now.
     timed: AtomicU32,
     pub records_resources: AtomicBool,
+    pub has_driver_started: AtomicBool,
+    pub expects_peers: AtomicBool,
     /// Changes whenever a stream's handle may come to mean another stream.
     pub stream_epoch: AtomicU32,
     pub flush_soon: AtomicBool,
@@ -65,6 +67,7 @@ impl Shared {
             ActivityKind::Kernel if self.graph_mode == GraphMode::Whole => &[sys::KIND_KERNEL, sys::KIND_GRAPH],
             ActivityKind::Kernel => &[sys::KIND_KERNEL],
             ActivityKind::Memcpy => &[sys::KIND_MEMCPY],
+            ActivityKind::PeerMemcpy if !self.expects_peers.load(Relaxed) => &[],
             ActivityKind::PeerMemcpy => &[sys::KIND_PEER_MEMCPY],
             ActivityKind::Memset => &[sys::KIND_MEMSET],
             ActivityKind::Memory => &[sys::KIND_MEMORY],
@@ -79,7 +82,9 @@ impl Shared {
         // SAFETY: takes a number.
         cupti_kinds.iter().try_for_each(|&cupti_kind| self.cupti.check(&operation, unsafe { switch(cupti_kind) }))?;
         self.timed.fetch_or(u32::from(on) << kind as u32, Relaxed);
-        Ok(())
+        // With the one in `peers::expect`.
+        fence(SeqCst);
+        if cupti_kinds.is_empty() && self.expects_peers.load(Relaxed) { self.switch_kind(kind, on) } else { Ok(()) }
     }
 }
 
@@ -132,6 +137,8 @@ impl GpuTracer for CuptiTracer {
             wanted: config.kinds.clone(),
             timed: AtomicU32::new(0),
             records_resources: AtomicBool::new(false),
+            has_driver_started: AtomicBool::new(false),
+            expects_peers: AtomicBool::new(false),
             stream_epoch: AtomicU32::new(0),
             flush_soon: AtomicBool::new(false),
             contexts: Mutex::default(),

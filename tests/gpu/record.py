@@ -88,6 +88,7 @@ TOGETHER = {
         for name in ["compile", "spawn", "jax", "cupy", "triton", "dataloader"]
     },
     "fork": lambda name: traced(name, f"{workloads} fork"),
+    "contexts": lambda name: traced(name, f"{workloads} contexts"),
     "profiler": lambda name: traced(name, f"{workloads} profiler"),
     "cudarc": lambda name: counted(name, cudarc),
     "features": lambda name: traced(name, features),

@@ -91,6 +91,11 @@ def test_children_land_in_the_one_file():
     assert len(result("spawn")["report"]["devices"]) == 2
 
 
+def test_a_copy_between_two_contexts_is_recorded():
+    assert matching(kernel_counts("contexts"), "cos_kernel") == 200
+    assert [size for _, size in slices("contexts", "memcpy", "bytes")] == [4096]
+
+
 def test_durations_agree_with_torch_profiler():
     theirs = json.loads(result("durations")["profiler"]["stdout"])
     ours = query("durations", "select dur from slice where category = 'kernel' order by ts")[-len(theirs) :]

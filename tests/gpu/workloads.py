@@ -92,6 +92,23 @@ def on_fork():
         in_child("fork", LAUNCHES)
 
 
+def on_contexts():
+    """A second context switches on the records of peer copies in mid-run."""
+    from cuda.bindings import driver
+
+    def checked(status, *values):
+        assert status == driver.CUresult.CUDA_SUCCESS, status
+        return values[0] if values else None
+
+    probe(50)
+    first, source = checked(*driver.cuCtxGetCurrent()), checked(*driver.cuMemAlloc(4096))
+    second, target = checked(*driver.cuCtxCreate(None, 0, 0)), checked(*driver.cuMemAlloc(4096))
+    checked(*driver.cuMemcpyPeer(target, second, source, first, 4096))
+    checked(*driver.cuCtxSynchronize())
+    checked(*driver.cuCtxPopCurrent())
+    probe(LAUNCHES - 50)
+
+
 def on_profiler():
     import torch
 

@@ -2,7 +2,7 @@
 //   STANDIN_VERSION=N   what cuptiGetVersion says      STANDIN_REFUSE=KIND  refuses that activity kind
 //   STANDIN_DROP=N      drops N kernels and says so    STANDIN_FORGET=N     drops N kernels and says nothing
 //   STANDIN_CRASH       crashes in cuptiGetVersion     STANDIN_FATAL        gives up at the first synchronise
-//   STANDIN_UNIFIED     accepts unified-memory counters, and reports none
+//   STANDIN_UNIFIED     accepts unified-memory counters, and reports none; if "faults", one for each kernel
 //   STANDIN_WITHHELD    "blank": a buffer that is held back has no times; "wrong": it has wrong ones
 #include <unistd.h>
 
@@ -21,9 +21,11 @@
 #if CUPTI_API_VERSION >= 130000
 using Kernel = CUpti_ActivityKernel10;
 using Memcpy = CUpti_ActivityMemcpy6;
+using Unified = CUpti_ActivityUnifiedMemoryCounter3;
 #else
 using Kernel = CUpti_ActivityKernel9;
 using Memcpy = CUpti_ActivityMemcpy5;
+using Unified = CUpti_ActivityUnifiedMemoryCounter2;
 #endif
 
 #define NAMED(name) {CUPTI_DRIVER_TRACE_CBID_##name, #name}
@@ -35,6 +37,7 @@ static const std::map<uint32_t, const char*> names = {
 #if CUDA_VERSION >= 12020
     NAMED(cuGraphExecNodeSetParams),
 #endif
+    NAMED(cuIpcOpenMemHandle_v2), NAMED(cuMemSetAccess),
     NAMED(cuProfilerStart),  NAMED(cuProfilerStop)};
 
 struct Buffer {
@@ -67,6 +70,7 @@ static size_t size_of(CUpti_ActivityKind kind) {
     case CUPTI_ACTIVITY_KIND_MEMCPY2: return sizeof(CUpti_ActivityMemcpyPtoP4);
     case CUPTI_ACTIVITY_KIND_MEMSET: return sizeof(CUpti_ActivityMemset4);
     case CUPTI_ACTIVITY_KIND_MEMORY2: return sizeof(CUpti_ActivityMemory3);
+    case CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER: return sizeof(Unified);
     default: return sizeof(CUpti_ActivityDevice4);
   }
 }
@@ -101,6 +105,11 @@ template <class Record> static Record* schedule(const Work& work) {
 
 static void record(const Work& work) {
   std::lock_guard lock(mutex);
+  if (work.kernel && kinds[CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER] && !strcmp(getenv("STANDIN_UNIFIED"), "faults")) {
+    auto* fault = append<Unified>(CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER);
+    fault->counterKind = CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_GPU_PAGE_FAULT;
+    fault->start = fault->end = now();
+  }
   if (!kinds[work.kind] || (work.kernel && to_forget-- > 0)) return;
   if (work.kernel && to_drop-- > 0) {
     dropped++;
@@ -130,7 +139,7 @@ static void record(const Work& work) {
 }
 
 static void callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
-  if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_CU_INIT_FINISHED && kinds[CUPTI_ACTIVITY_KIND_DEVICE]) {
+  if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED && kinds[CUPTI_ACTIVITY_KIND_DEVICE]) {
     std::lock_guard lock(mutex);
     auto* device = append<CUpti_ActivityDevice4>(CUPTI_ACTIVITY_KIND_DEVICE);
     device->name = "Stand-in GPU";

@@ -46,7 +46,7 @@ template <class Params, class Body> static CUresult call(CUpti_CallbackId id, Pa
   return result;
 }
 
-// That a copy is reported as made and then as cloned is from NVIDIA's sample, and has not been seen on a GPU.
+// A copy is reported as made, and then as cloned.
 static CUgraphNode add_node(CUgraph graph, CUgraphNode_st contents, CUgraphNode original = nullptr) {
   CUgraphNode node = graph->nodes.emplace_back(new CUgraphNode_st(contents));
   node->id = uint64_t(graph->id) << 32 | graph->next_node++;
@@ -68,10 +68,19 @@ static CUgraph clone(CUgraph graph) {
   return copy;
 }
 
-static void flatten(CUgraph graph, CUgraphExec exec, CUgraphNode holder = nullptr) {
+// Nothing reports the nodes' new ids.
+static void move_nodes(CUgraph graph, CUgraphExec exec, CUgraphNode holder) {
   for (CUgraphNode node : graph->nodes) {
-    if (node->child) flatten(clone(node->child), exec, node);
-    else add_node(exec, {node->type, node->work, nullptr, {}, 0, node, holder}, node);
+    node->holder = holder;
+    if (node->child) move_nodes(node->child, exec, holder);
+    else exec->nodes.emplace_back(node)->id = uint64_t(exec->id) << 32 | exec->next_node++;
+  }
+}
+
+static void flatten(CUgraph graph, CUgraphExec exec) {
+  for (CUgraphNode node : graph->nodes) {
+    if (node->child) move_nodes(clone(node->child), exec, node);
+    else add_node(exec, {node->type, node->work, nullptr, {}, 0, node}, node);
   }
 }
 
@@ -109,7 +118,6 @@ CUresult cuInit(unsigned) {
   started = getpid();
   if (const char* path = getenv("CUDA_INJECTION64_PATH"))
     if (void* tool = dlopen(path, RTLD_NOW)) reinterpret_cast<int (*)()>(dlsym(tool, "InitializeInjection"))();
-  resource(CUPTI_CBID_RESOURCE_CU_INIT_FINISHED);
   resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
   return CUDA_SUCCESS;
 }
@@ -129,6 +137,16 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
   auto body = [&] { return run(stream, {CUPTI_ACTIVITY_KIND_MEMCPY, nullptr, bytes}); };
   return call(API(cuMemcpyHtoDAsync_v2, to, from, bytes, stream), body);
 }
+
+CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle handle, unsigned flags) {
+  return call(API(cuIpcOpenMemHandle_v2, address, handle, flags), [] { return CUDA_SUCCESS; });
+}
+
+CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc* rights, size_t count) {
+  return call(API(cuMemSetAccess, address, bytes, rights, count), [] { return CUDA_SUCCESS; });
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext*, CUdevice) { return resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED), CUDA_SUCCESS; }
 
 CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t bytes) {
   auto body = [&] { return run(nullptr, {CUPTI_ACTIVITY_KIND_MEMCPY2, nullptr, bytes}); };
@@ -258,5 +276,5 @@ CUresult cuGraphDestroy(CUgraph graph) { return delete graph, CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream) { return cuCtxSynchronize(); }
 CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int* version) { return *version = CUDA_VERSION, CUDA_SUCCESS; }
-CUresult cuDeviceGetCount(int* count) { return *count = 1, CUDA_SUCCESS; }
+CUresult cuDeviceGetCount(int* count) { return *count = atoi(getenv("STANDIN_GPUS") ?: "1"), CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int, CUdevice) { return strcpy(name, "Stand-in GPU"), CUDA_SUCCESS; }

@@ -65,9 +65,18 @@ static void calls() {
   cuMemcpyHtoDAsync(memory, "", 1000, stream);
   cuMemcpyHtoDAsync(memory, "", 0, stream);
   cuMemsetD32Async(memory, 0, 25, stream);
+  cuIpcOpenMemHandle(&memory, {}, 0);
   cuMemcpyPeer(memory, nullptr, memory, nullptr, 64);
   cuStreamDestroy(stream);
   launch(1, new_stream());
+  cuCtxSynchronize();
+}
+
+static void copy_after(void (*reach_a_peer)()) {
+  cuInit(0);
+  reach_a_peer();
+  cuProfilerStart();
+  cuMemcpyPeer(0, nullptr, 0, nullptr, 64);
   cuCtxSynchronize();
 }
 
@@ -238,6 +247,8 @@ int main(int, char** argv) {
       {"stall", [] { odd_one_out({"stalling", 4000000000}); }},
       {"fault", [] { REQUIRE(odd_one_out({"trapping", 1000, true}) == CUDA_ERROR_LAUNCH_FAILED); }},
       {"windows", profiler_windows},
+      {"copy-after-context", [] { copy_after([] { cuDevicePrimaryCtxRetain(nullptr, 1); }); }},
+      {"copy-after-grant", [] { copy_after([] { cuMemSetAccess(0, 0, nullptr, 0); }); }},
       {"no-work", [] { cuInit(0); }},
       {"only-ranges", [] { nvtxRangePushA("load"), nvtxRangePop(); }},
       {"killed", [] { nvtxRangePushA("open"), start_and_launch(200), raise(SIGKILL); }},

@@ -103,6 +103,25 @@ fn one_binary_records_calls_and_work_on_cupti_12_and_13() {
 }
 
 #[test]
+fn peer_copies_are_asked_for_once_there_can_be_any() {
+    let sandbox = stand_in!();
+    record(&sandbox, "", "copy-after-grant").says("INCOMPLETE: 1 event lost");
+    let sandbox = sandbox.with("STANDIN_GPUS", "2");
+    for options in ["", "--capture-range cuda-profiler"] {
+        for scenario in ["copy-after-context", "copy-after-grant"] {
+            record(&sandbox, options, scenario).is_complete().says("1 GPU operation,");
+        }
+    }
+}
+
+#[test]
+fn unified_memory_is_switched_on_though_the_driver_has_already_started() {
+    let sandbox = stand_in!().with("STANDIN_UNIFIED", "faults");
+    record(&sandbox, "--kinds +unified-memory", "launch").is_complete();
+    assert_eq!(names(&sandbox.slices(Category::UnifiedMemory)), ["GPU page fault"; 200]);
+}
+
+#[test]
 fn unified_memory_records_that_never_come_are_not_passed_over() {
     record(&stand_in!().with("STANDIN_UNIFIED", "1"), "--kinds +unified-memory", "launch")
         .says("no unified-memory fault");

@@ -57,7 +57,7 @@ pub fn prepare(agent: Agent<'_>) -> Result<&'static Session> {
     if let Some(has_started) = cuda_has_started {
         entry::cuda::join();
         if has_started {
-            gputrace_backend_cupti::late::describe_devices();
+            gputrace_backend_cupti::late::catch_up();
         }
     }
     Ok(session)
