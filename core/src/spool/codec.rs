@@ -49,16 +49,16 @@ pub const MAX_RECORD_BYTES: usize = MAX_FIXED_BYTES + 3 * (MAX_TEXT_BYTES + 1);
 
 /// Guesses, by a text's address, where it already stands in the chunk. Each guess is checked against the bytes,
 /// so the table never needs clearing, and a program may reuse a buffer for another name.
-pub struct TextHints([u16; 64]);
+pub struct TextHints([u16; 256]);
 
 impl TextHints {
     pub const fn new() -> Self {
-        Self([0; 64])
+        Self([0; 256])
     }
 
     #[inline]
     fn of(&mut self, text: &[u8]) -> &mut u16 {
-        &mut self.0[((text.as_ptr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize]
+        &mut self.0[((text.as_ptr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize]
     }
 }
 

@@ -15,6 +15,7 @@ const WAKE_AT_CHUNKS: usize = CHUNKS / 8;
 
 /// Several launches ahead.
 const PREFETCH_BYTES: usize = 512;
+const LINE_BYTES: usize = 64;
 
 /// A thread's place in a spool. It has no destructor, so it still works while the process exits.
 struct Cursor {
@@ -71,9 +72,13 @@ impl Producer {
         let chunk = self.spool.chunk(lease.index);
         // SAFETY: the chunk is Busy under this thread's lease, so nobody else touches it.
         let mut encoder = Encoder { buffer: unsafe { &mut *chunk }, used: lease.used, hints };
+        let before = lease.used;
         let written = encoder.event(thread, at, &event).map(|()| lease.used = encoder.used);
         board.commit(*lease);
-        prepare_to_write(chunk.cast::<u8>().wrapping_add(lease.used + PREFETCH_BYTES));
+        // As many lines as were used, or a long name would leave a gap in those that are ready.
+        for line in before / LINE_BYTES..lease.used / LINE_BYTES {
+            prepare_to_write(chunk.cast::<u8>().wrapping_add((line + 1) * LINE_BYTES + PREFETCH_BYTES));
+        }
         written
     }
 
@@ -134,7 +139,7 @@ impl Producer {
             (self.wake)();
         }
         let start = self.spool.chunk(lease.index).cast::<u8>();
-        (0..=PREFETCH_BYTES).step_by(64).for_each(|offset| prepare_to_write(start.wrapping_add(offset)));
+        (0..=PREFETCH_BYTES).step_by(LINE_BYTES).for_each(|offset| prepare_to_write(start.wrapping_add(offset)));
         Some(lease)
     }
 
