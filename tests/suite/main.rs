@@ -31,6 +31,7 @@ mod ordeals;
 mod panics;
 mod public;
 mod record;
+mod released;
 mod rig;
 mod ring;
 #[cfg(feature = "rocm")]

@@ -1,0 +1,53 @@
+//! Traces as each released format wrote them, on the mock. They are never made again.
+
+use gputrace_testkit::{TraceProcessor, repository};
+use serde_json::{Value, json};
+
+use crate::sandbox::Sandbox;
+
+const CONTENTS: [&str; 3] = [
+    "select ts, dur, category, name, (select group_concat(key || '=' || display_value) from
+       (select * from args where arg_set_id = slice.arg_set_id and key like 'debug.%' order by key))
+     from slice where category != 'meta' order by 1, 2, 3, 4, 5",
+    "select ts, value from counter order by 1, 2",
+    "select a.ts, b.ts from flow join slice a on a.id = slice_out join slice b on b.id = slice_in order by 1, 2",
+];
+
+/// `facts` are parts of the report, by JSON pointer.
+#[track_caller]
+fn opens_whole(name: &str, facts: Value) {
+    let (stored, sandbox) = (repository().join(format!("tests/released/{name}.pftrace")), Sandbox::new());
+    let report = sandbox.write("stored", std::fs::read(&stored).unwrap()).report("stored");
+    for (pointer, fact) in facts.as_object().unwrap() {
+        assert_eq!(report.pointer(pointer), Some(fact), "{pointer}");
+    }
+    sandbox.run("export stored -o again").exits(0);
+    let Some(processor) = TraceProcessor::newest() else { return };
+    assert_eq!(processor.query(&sandbox.path("again"), CONTENTS), processor.query(&stored, CONTENTS));
+}
+
+#[test]
+fn two_ranks_with_stacks_samples_and_a_window() {
+    let facts = json!({"/complete": true, "/gpu_ops": 296, "/calls": 290, "/ranges": 20, "/ranks/1/rank": 1});
+    opens_whole("1/training", facts);
+}
+
+#[test]
+fn counters_and_stalls() {
+    opens_whole("1/counters", json!({"/counters/0/bound": "compute", "/counters/0/values/compute_pct": 85.0}));
+    opens_whole("1/stalls", json!({"/counters/0/samples": 330, "/counters/0/lines/0/source": "layer_norm.mock:12"}));
+}
+
+#[test]
+fn graphs_and_a_death_during_a_hang() {
+    let facts = json!({
+        "/complete": false, "/gpu_ops": 60, "/lost": 1, "/clock_shift_ns": 17_984,
+        "/unfinished/0/name": "stuck_kernel", "/open_calls/0/call": "mockDeviceSynchronize",
+    });
+    opens_whole("1/killed", facts);
+}
+
+#[test]
+fn todays_format_has_stored_traces() {
+    assert!(repository().join(format!("tests/released/{}", gputrace_format::VERSION)).is_dir());
+}
