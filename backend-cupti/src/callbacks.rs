@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gputrace_core::guest::{self, c_bytes};
 use gputrace_core::{
-    ActivityKind, ApiCall, ApiReturn, ApiStatus, CallClass, Event, GraphMode, HookData, Layer, Queue, Work,
+    ActivityKind, ApiCall, ApiReturn, ApiStatus, CallClass, Event, GraphMode, HookData, Layer, Queue, Timestamp, Work,
 };
 
 use crate::calls::{CallSpec, Watch, word};
@@ -24,6 +24,19 @@ struct StreamKey {
     stream: Handle,
     per_thread: bool,
     epoch: u32,
+}
+
+impl StreamKey {
+    #[cold]
+    #[inline(never)]
+    fn ask_for_queue(self, shared: &Shared) -> Option<Queue> {
+        if self.context.is_null() {
+            return None;
+        }
+        let stream = shared.cupti.stream_number(self.context, self.stream, self.per_thread)?;
+        // SAFETY: the context is this thread's current one.
+        Some(Queue { device: ask(|id| unsafe { (shared.cupti.device_id)(self.context, id) })?, stream })
+    }
 }
 
 struct ThreadState {
@@ -50,28 +63,38 @@ thread_local! {
 pub unsafe extern "C" fn dispatch(_: Handle, domain: u32, id: u32, data: *const c_void) {
     guest::entry((), || {
         let Some(shared) = SHARED.get().filter(|_| !data.is_null()) else { return };
-        THREAD.with(|thread| {
-            if thread.inside.replace(true) {
-                return;
+        // SAFETY: it has no destructor, so it lasts as long as this thread.
+        let thread = unsafe { &*THREAD.with(std::ptr::from_ref) };
+        if thread.inside.replace(true) {
+            return;
+        }
+        // SAFETY: the domain says which struct CUPTI passes, and it is valid during the callback.
+        unsafe {
+            match shared.catalog.get(domain, id) {
+                Some(spec) => Call { shared, thread, spec, data: &*data.cast() }.observe(),
+                None => other_than_a_call(shared, thread, domain, id, data),
             }
-            // SAFETY: the domain says which struct CUPTI passes, and it is valid during the callback.
-            unsafe {
-                match (domain, id) {
-                    (sys::DOMAIN_RESOURCE, _) => {
-                        thread.captured.set(thread.captured.get() || id == sys::GRAPH_NODE_CREATED);
-                        resources::changed(shared, id, &*data.cast());
-                    }
-                    (sys::DOMAIN_STATE, _) => resources::cupti_failed(shared, &*data.cast()),
-                    _ => {
-                        if let Some(spec) = shared.catalog.get(domain, id) {
-                            Call { shared, thread, spec, data: &*data.cast() }.observe();
-                        }
-                    }
-                }
-            }
-            thread.inside.set(false);
-        });
+        }
+        thread.inside.set(false);
     });
+}
+
+/// # Safety
+/// `data` is what CUPTI passed with `domain`.
+#[cold]
+#[inline(never)]
+unsafe fn other_than_a_call(shared: &'static Shared, thread: &ThreadState, domain: u32, id: u32, data: *const c_void) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        match domain {
+            sys::DOMAIN_RESOURCE => {
+                thread.captured.set(thread.captured.get() || id == sys::GRAPH_NODE_CREATED);
+                resources::changed(shared, id, &*data.cast());
+            }
+            sys::DOMAIN_STATE => resources::cupti_failed(shared, &*data.cast()),
+            _ => {}
+        }
+    }
 }
 
 /// Keeps our own driver calls out of the trace.
@@ -82,6 +105,7 @@ pub fn unobserved(calls: impl FnOnce()) {
 }
 
 /// `data` is what CUPTI passed for a call that `spec` describes, which makes its pointers valid.
+#[derive(Clone, Copy)]
 struct Call<'a> {
     shared: &'static Shared,
     thread: &'a ThreadState,
@@ -90,8 +114,8 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    #[inline]
-    fn observe(&self) {
+    #[inline(always)]
+    fn observe(self) {
         match self.spec.watch {
             None if self.spec.recorded => self.record(),
             None => {}
@@ -99,13 +123,13 @@ impl Call<'_> {
         }
     }
 
-    #[inline]
-    fn record(&self) {
+    #[inline(always)]
+    fn record(self) {
         if self.data.site == sys::SITE_ENTER { self.enter() } else { self.exit() }
     }
 
     #[inline(never)]
-    fn observe_watched(&self, watch: Watch) {
+    fn observe_watched(self, watch: Watch) {
         if let (Watch::Counters, Some(metrics)) = (watch, &self.shared.metrics) {
             // SAFETY: see the struct.
             return unsafe { metrics.observe(self.shared, self.spec, self.data, || self.record()) };
@@ -126,9 +150,10 @@ impl Call<'_> {
         }
     }
 
-    #[inline]
-    fn enter(&self) {
+    #[inline(always)]
+    fn enter(self) {
         let Self { shared, spec, data, .. } = self;
+        let is_launch = spec.class == CallClass::Launch;
         self.thread.captured.set(false);
         // SAFETY: see the struct. The symbol is set only for launches.
         let call = unsafe {
@@ -136,9 +161,9 @@ impl Call<'_> {
                 name: spec.name.as_bytes(),
                 class: spec.class,
                 correlation: shared.correlations.widen(data.correlation),
-                kernel: if spec.class == CallClass::Launch { c_bytes(data.symbol_name) } else { b"" },
+                kernel: if is_launch { c_bytes(data.symbol_name) } else { b"" },
                 queue: spec.stream(data.params).and_then(|stream| self.queue(stream)),
-                bytes: spec.bytes(data.params),
+                bytes: if is_launch { None } else { spec.bytes(data.params) },
             }
         };
         let kept = shared.sinks.hook.enter(guest::thread_id(), shared.sinks.clock.now(), &call);
@@ -148,44 +173,50 @@ impl Call<'_> {
         }
     }
 
-    #[inline]
-    fn exit(&self) {
+    #[inline(always)]
+    fn exit(self) {
+        let at = self.shared.sinks.clock.now();
+        match self.status() {
+            0 => self.report(at, ApiStatus::Success, self.work()),
+            code => self.report_failure(at, code),
+        }
+    }
+
+    #[inline(always)]
+    fn report(self, at: Timestamp, status: ApiStatus<'_>, work: Work) {
         let Self { shared, data, .. } = self;
-        let at = shared.sinks.clock.now();
-        let mut text = [0; 32];
-        let (status, work) = match self.status() {
-            0 => (ApiStatus::Success, self.work()),
-            code if DEVICE_FAULTS.contains(&code) => (ApiStatus::Faulted(self.error_name(code, &mut text)), Work::NONE),
-            code => (ApiStatus::Failed(self.error_name(code, &mut text)), Work::NONE),
-        };
         let result = ApiReturn { correlation: shared.correlations.widen(data.correlation), status, work };
         // SAFETY: see the struct.
         let kept = HookData(unsafe { data.correlation_data.as_ref() }.copied().unwrap_or(0));
         shared.sinks.hook.exit(guest::thread_id(), at, &result, kept);
     }
 
-    #[inline]
-    fn status(&self) -> u32 {
+    #[inline(always)]
+    fn status(self) -> u32 {
         // SAFETY: see the struct.
         if self.spec.returns_status { unsafe { self.data.return_value.as_ref() }.copied().unwrap_or(0) } else { 0 }
     }
 
     #[cold]
-    fn error_name<'t>(&self, code: u32, text: &'t mut [u8; 32]) -> &'t [u8] {
+    #[inline(never)]
+    fn report_failure(self, at: Timestamp, code: u32) {
         use std::io::Write;
+        let mut text = [0; 32];
         let driver = self.shared.driver.as_ref().filter(|_| self.spec.layer == Layer::Driver);
-        driver.and_then(|driver| driver.name_of_error(code)).unwrap_or_else(|| {
+        let name = driver.and_then(|driver| driver.name_of_error(code)).unwrap_or_else(|| {
             let kind = if self.spec.layer == Layer::Driver { "CUresult" } else { "cudaError_t" };
             let mut cursor = std::io::Cursor::new(text.as_mut_slice());
             let _ = write!(cursor, "{kind} {code}");
             let len = cursor.position() as usize;
             &text[..len]
-        })
+        });
+        let status = if DEVICE_FAULTS.contains(&code) { ApiStatus::Faulted(name) } else { ApiStatus::Failed(name) };
+        self.report(at, status, Work::NONE);
     }
 
     /// How many activity records a successful call leaves to come.
-    #[inline]
-    fn work(&self) -> Work {
+    #[inline(always)]
+    fn work(self) -> Work {
         let Self { shared, thread, spec, data } = self;
         if !spec.class.enqueues() {
             return Work::NONE;
@@ -195,18 +226,24 @@ impl Call<'_> {
             return if counted || thread.captured.get() { Work::NONE } else { Work::AtLeast(0) };
         }
         thread.enqueued_by_driver.set(Some(data.correlation));
+        if thread.captured.get() {
+            Work::NONE
+        } else if spec.launches_one_kernel && shared.times(ActivityKind::Kernel) {
+            Work::Exactly(1)
+        } else {
+            self.other_work()
+        }
+    }
+
+    #[inline(never)]
+    fn other_work(self) -> Work {
+        let Self { shared, spec, data, .. } = self;
         // SAFETY: see the struct.
         let bytes = unsafe { spec.bytes(data.params) };
         let sized = Work::AtLeast(bytes.is_some().into());
         match spec.class {
-            _ if thread.captured.get() || bytes == Some(0) => Work::NONE,
-            CallClass::Launch if shared.times(ActivityKind::Kernel) => {
-                if spec.name.ends_with("MultiDevice") {
-                    Work::AtLeast(1)
-                } else {
-                    Work::Exactly(1)
-                }
-            }
+            _ if bytes == Some(0) => Work::NONE,
+            CallClass::Launch if shared.times(ActivityKind::Kernel) => Work::AtLeast(1),
             CallClass::GraphLaunch if shared.times(ActivityKind::Kernel) => match shared.graph_mode {
                 GraphMode::Whole => Work::Exactly(1),
                 // SAFETY: see the struct. The executable graph is the first parameter.
@@ -218,8 +255,8 @@ impl Call<'_> {
         }
     }
 
-    #[inline]
-    fn queue(&self, stream: Handle) -> Option<Queue> {
+    #[inline(always)]
+    fn queue(self, stream: Handle) -> Option<Queue> {
         let Self { shared, spec, data, .. } = self;
         let epoch = shared.stream_epoch.load(Relaxed);
         let key = StreamKey { context: data.context, stream, per_thread: spec.per_thread_stream, epoch };
@@ -227,14 +264,7 @@ impl Call<'_> {
         if let Some((_, queue)) = cached.get().filter(|(known, _)| *known == key) {
             return Some(queue);
         }
-        if key.context.is_null() {
-            return None;
-        }
-        let stream = shared.cupti.stream_number(key.context, stream, key.per_thread)?;
-        // SAFETY: the context is this thread's current one.
-        let queue = Queue { device: ask(|id| unsafe { (shared.cupti.device_id)(key.context, id) })?, stream };
-        cached.set(Some((key, queue)));
-        Some(queue)
+        key.ask_for_queue(shared).inspect(|&queue| cached.set(Some((key, queue))))
     }
 
     #[cold]

@@ -119,6 +119,7 @@ pub struct CallSpec {
     pub watch: Option<Watch>,
     pub per_thread_stream: bool,
     pub returns_status: bool,
+    pub launches_one_kernel: bool,
     size: Size,
     stream: Stream,
 }
@@ -149,6 +150,7 @@ impl CallSpec {
             watch,
             per_thread_stream: versioned.len() != full_name.len(),
             returns_status: !matches!(name, "cudaGetErrorString" | "cudaGetErrorName" | "cudaCreateChannelDesc"),
+            launches_one_kernel: class == CallClass::Launch && !name.ends_with("MultiDevice"),
             size,
             stream,
         }
@@ -156,7 +158,7 @@ impl CallSpec {
 
     /// # Safety
     /// `params` is this call's parameter struct, and the pointers in it are null or as valid as the driver requires.
-    #[inline]
+    #[inline(never)]
     pub unsafe fn bytes(&self, params: *const u64) -> Option<u64> {
         // SAFETY: the words lie within the structs, as a test checks against the headers.
         unsafe {
@@ -180,7 +182,7 @@ impl CallSpec {
 
     /// # Safety
     /// As for [`Self::bytes`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn stream(&self, params: *const u64) -> Option<Handle> {
         // SAFETY: as in `bytes`.
         let handle = unsafe {

@@ -84,8 +84,10 @@ pub fn carried(clock: impl Fn() -> u64) -> u64 {
     #[cfg(target_arch = "x86_64")]
     if counter_is_invariant() {
         thread_local!(static CARRIER: Carrier = const { Carrier::new() });
+        // SAFETY: it has no destructor, so it lasts as long as this thread. `with` would not be inlined around more.
+        let carrier = unsafe { &*CARRIER.with(std::ptr::from_ref) };
         // SAFETY: every x86-64 has the instruction, and it touches no memory.
-        return CARRIER.with(|carrier| carrier.now(|| unsafe { std::arch::x86_64::_rdtsc() }, clock));
+        return carrier.now(|| unsafe { std::arch::x86_64::_rdtsc() }, clock);
     }
     clock()
 }

@@ -72,6 +72,10 @@ pub struct Encoder<'a> {
 impl Encoder<'_> {
     #[inline(always)]
     pub fn event(&mut self, thread: ThreadId, at: Timestamp, event: &HostEvent<'_>) -> Option<()> {
+        // One check, from which the compiler sees that every field before the first text fits.
+        if self.used > self.buffer.len().checked_sub(MAX_FIXED_BYTES)? {
+            return None;
+        }
         match event {
             HostEvent::Enter(call) => {
                 self.head(ENTER, thread, at, call.correlation.0)?;
@@ -87,13 +91,14 @@ impl Encoder<'_> {
                 self.head(EXIT, thread, at, result.correlation.0)?;
                 let (Work::Exactly(count) | Work::AtLeast(count)) = result.work;
                 self.put(count.to_ne_bytes())?;
+                self.put([matches!(result.work, Work::AtLeast(_)).into()])?;
                 let (status, error) = match result.status {
-                    ApiStatus::Success => (0, None),
-                    ApiStatus::Failed(error) => (1, Some(error)),
-                    ApiStatus::Faulted(error) => (2, Some(error)),
+                    ApiStatus::Success => return self.put([0]),
+                    ApiStatus::Failed(error) => (1, error),
+                    ApiStatus::Faulted(error) => (2, error),
                 };
-                self.put([matches!(result.work, Work::AtLeast(_)).into(), status])?;
-                error.map_or(Some(()), |error| self.text(error))
+                self.put([status])?;
+                self.text(error)
             }
             HostEvent::Stack { correlation, stack } => {
                 self.head(STACK, thread, at, correlation.0)?;

@@ -54,7 +54,8 @@ impl Producer {
     #[inline(always)]
     pub fn append(&self, thread: ThreadId, at: Timestamp, event: &HostEvent<'_>) {
         if self.generation == guest::generation() && self.append_to_own_chunk(thread, at, *event).is_none() {
-            self.append_anywhere(thread, at, event);
+            // A copy, so that the event is laid out in memory only when it comes to this.
+            self.append_anywhere(thread, at, &{ *event });
         }
     }
 
@@ -64,19 +65,20 @@ impl Producer {
     fn append_to_own_chunk(&self, thread: ThreadId, at: Timestamp, event: HostEvent<'_>) -> Option<()> {
         // SAFETY: it has no destructor, so it lasts as long as this thread.
         let mut cursor = unsafe { &*CURSOR.with(std::ptr::from_ref) }.try_borrow_mut().ok()?;
-        let Cursor { producer, lease: Some(lease), dropped_last: false, hints } = &mut *cursor else { return None };
-        let board = self.spool.board();
-        if *producer != self.id || !board.resume(*lease) {
+        let Cursor { producer, lease: Some(held), dropped_last: false, hints } = &mut *cursor else { return None };
+        let (lease, board, chunk) = (*held, self.spool.board(), self.spool.chunk(held.index));
+        if *producer != self.id || !board.resume(lease) {
             return None;
         }
-        let chunk = self.spool.chunk(lease.index);
         // SAFETY: the chunk is Busy under this thread's lease, so nobody else touches it.
         let mut encoder = Encoder { buffer: unsafe { &mut *chunk }, used: lease.used, hints };
-        let before = lease.used;
-        let written = encoder.event(thread, at, &event).map(|()| lease.used = encoder.used);
-        board.commit(*lease);
+        let written = encoder.event(thread, at, &event);
+        let mut longer = lease;
+        longer.used = written.map_or(lease.used, |()| encoder.used);
+        held.used = longer.used;
+        board.commit(longer);
         // As many lines as were used, or a long name would leave a gap in those that are ready.
-        for line in before / LINE_BYTES..lease.used / LINE_BYTES {
+        for line in lease.used / LINE_BYTES..longer.used / LINE_BYTES {
             prepare_to_write(chunk.cast::<u8>().wrapping_add((line + 1) * LINE_BYTES + PREFETCH_BYTES));
         }
         written
