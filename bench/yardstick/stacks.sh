@@ -1,5 +1,5 @@
 #!/bin/bash
-# Races `--stacks` against torch.profiler, with and without its stacks, on train; about a minute on an NVIDIA GPU.
+# Races `--stacks` against torch.profiler, with and without its stacks, on train; about two minutes on an NVIDIA GPU.
 # usage: stacks.sh GPUTRACE     RACE_LOG=FILE keeps the times for pool.py.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)

@@ -57,11 +57,15 @@ def scenario(options, name):
 
 
 def race(_):
+    """Three short races with new processes, because only one process at a time can sample."""
     train, log = f"python3 {YARDSTICK}/train.py 5", Path(scratch.name) / "race.jsonl"
     ours = f"{record} -o {scratch.name}/%p.pftrace"
     contenders = f"'untraced={train}' 'traced={ours} -- {train}' 'sampled={ours} --sample-metrics -- {train}'"
-    outcome = run(f"RACE_LOG={log} python3 {YARDSTICK}/race.py 150 {contenders}", limit_s=120)
-    return outcome | (json.loads(log.read_text()) if log.exists() else {})
+    one = f"RACE_LOG={log} python3 {YARDSTICK}/race.py 50 {contenders}"
+    outcome = run(" && ".join([one] * 3), limit_s=200)
+    return outcome | {
+        "races": [json.loads(line)["times"] for line in log.read_text().splitlines()] if log.exists() else []
+    }
 
 
 def apart(_):

@@ -128,8 +128,9 @@ def test_each_track_peaks_where_it_can(title, least, most):
 def test_sampling_adds_little_to_training():
     outcome = result("race")
     print(outcome["stdout"], outcome["stderr"])
-    assert outcome["stdout"].count("gputrace: complete") == 2
-    rounds = zip(*(outcome["times"][name] for name in ["untraced", "traced", "sampled"]), strict=True)
+    assert outcome["stdout"].count("gputrace: complete") == 6
+    pooled = ([time for race in outcome["races"] for time in race[name]] for name in ["untraced", "traced", "sampled"])
+    rounds = zip(*pooled, strict=True)
     assert statistics.median((sampled - traced) / untraced for untraced, traced, sampled in rounds) <= 0.02
 
 
