@@ -148,6 +148,12 @@ fn the_boot_clock_aligns_with_a_system_trace() {
 }
 
 #[test]
+fn perfetto_gives_each_slice_its_own_date() {
+    let joined = [9, 3].map(|key| segments(&batches(key, [launch_and_kernel()])).concat()).concat();
+    assert_reads(&joined, "select count(*), sum(to_realtime(ts) = ts) from slice", json!([[4, 4]]));
+}
+
+#[test]
 fn any_run_of_segments_is_a_trace_and_a_cut_one_loads_up_to_the_cut() {
     let segments = segments(&batches(1, (0..4).map(|n| vec![range(STREAM, &format!("s{n}"), n * 10, n * 10 + 5)])));
     let cut = [&segments[1][..], &segments[2], &segments[3][..segments[3].len() / 2]].concat();

@@ -12,7 +12,7 @@ use super::machines::Machine;
 /// Every segment clears the sequence's state and stands in one piece, so all of them can share one short id.
 const SEQUENCE: u64 = 71;
 
-/// The instant at which every snapshot relates the two clocks. Perfetto refuses a wall clock that runs backwards from
+/// The instant at which every segment relates the two clocks. Perfetto refuses a wall clock that runs backwards from
 /// one snapshot to the next, as real readings would when a later recording is joined before an earlier one.
 const SNAPSHOT_AT: Timestamp = Timestamp(1 << 62);
 
@@ -32,16 +32,11 @@ impl<'a> Packets<'a> {
         packets.packet(|packet| {
             packet.uint(packet::SEQUENCE_FLAGS, packet::FLAG_STATE_CLEARED);
             packet.message(packet::DEFAULTS, |defaults| defaults.uint(defaults::CLOCK_ID, snapshot::REALTIME));
-            packet.message(packet::CLOCK_SNAPSHOT, |clocks| {
-                for (id, reading) in [(snapshot::REALTIME, SNAPSHOT_AT.0), (snapshot::BOOTTIME, boot_ns)] {
-                    clocks.message(snapshot::CLOCKS, |clock| {
-                        clock.uint(snapshot::CLOCK_ID, id);
-                        clock.uint(snapshot::CLOCK_TIMESTAMP, reading);
-                    });
-                }
-                clocks.uint(snapshot::PRIMARY_CLOCK, snapshot::REALTIME);
-            });
+            write_snapshot(packet, &[(snapshot::REALTIME, SNAPSHOT_AT.0), (snapshot::BOOTTIME, boot_ns)]);
         });
+        // A time before the earliest snapshot is shown with that snapshot's date. This one names other clocks, so
+        // Perfetto does not take it for a step back.
+        packets.packet(|packet| write_snapshot(packet, &[(snapshot::REALTIME, 0)]));
         let header = serde_json::to_vec(batch).expect("a batch holds nothing that JSON cannot");
         packets.packet(|packet| packet.bytes(packet::HEADER_JSON, &header));
         packets
@@ -138,6 +133,18 @@ impl<'a> Packets<'a> {
 
 fn is_instant(slice: &Slice) -> bool {
     slice.end == Some(slice.start) && matches!(slice.category(), Category::Mark | Category::Resource | Category::Notice)
+}
+
+fn write_snapshot(packet: &mut Writer, readings: &[(u64, u64)]) {
+    packet.message(packet::CLOCK_SNAPSHOT, |clocks| {
+        for &(id, reading) in readings {
+            clocks.message(snapshot::CLOCKS, |clock| {
+                clock.uint(snapshot::CLOCK_ID, id);
+                clock.uint(snapshot::CLOCK_TIMESTAMP, reading);
+            });
+        }
+        clocks.uint(snapshot::PRIMARY_CLOCK, snapshot::REALTIME);
+    });
 }
 
 #[inline]
