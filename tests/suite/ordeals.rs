@@ -77,6 +77,7 @@ fn a_disk_that_does_not_answer_never_blocks_the_program(gpu: Gpu, sandbox: &Sand
         (LAUNCHES, LAUNCHES),
         "{totals:?}"
     );
+    assert_eq!(sandbox.report(TRACE)["open_calls"], json!([]));
 }
 
 fn without_shared_memory_only_a_death_costs_anything(gpu: Gpu, sandbox: &Sandbox) {

@@ -4,7 +4,9 @@
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 
+use super::droppers::{Droppers, Place};
 use super::protocol::{Board, Control, Lease, Slot};
+use crate::ThreadId;
 
 struct Model {
     control: Control,
@@ -95,4 +97,25 @@ fn a_chunk_taken_from_an_idle_thread_is_not_written_again() {
 #[test]
 fn two_threads_never_share_a_chunk() {
     check(2, 2, 2, 2, 1);
+}
+
+#[test]
+fn a_note_that_outlasts_a_sealing_lies_between_the_right_events() {
+    loom::model(|| {
+        let shared = Arc::new((Model::new(2, 1), [Place::default()]));
+        let own = shared.clone();
+        let producer = loom::thread::spawn(move || {
+            let (model, droppers) = (&own.0, Droppers(&own.1));
+            model.produce(0..1);
+            droppers.remove(droppers.post(ThreadId(1), 0).unwrap());
+            model.produce(1..2);
+        });
+        let (droppers, mut read) = (Droppers(&shared.1), Vec::new());
+        let notes = droppers.posted();
+        shared.0.drain(&mut read);
+        if notes.into_iter().any(|note| droppers.remove(note)) {
+            assert_eq!(read, [0]);
+        }
+        producer.join().unwrap();
+    });
 }

@@ -6,6 +6,7 @@
 //! and `region` where they live, beside the `panel`. The format is private: both ends are the same build.
 
 mod codec;
+mod droppers;
 mod panel;
 mod producer;
 mod protocol;
@@ -24,3 +25,5 @@ pub use region::Spool;
 
 const CHUNK_BYTES: usize = 16 << 10;
 const CHUNKS: usize = 256;
+/// How many threads can say, between two of the writer's rounds, that they have dropped events.
+const DROPPERS: usize = 512;

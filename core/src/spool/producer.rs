@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::codec::{Encoder, MAX_FIXED_BYTES, MAX_RECORD_BYTES, TextHints};
+use super::droppers::Note;
 use super::protocol::Lease;
 use super::{CHUNK_BYTES, CHUNKS, Spool};
 use crate::{HostEvent, ThreadId, Timestamp, guest};
@@ -22,12 +23,13 @@ struct Cursor {
     producer: u64,
     lease: Option<Lease>,
     dropped_last: bool,
+    note: Option<Note>,
     hints: TextHints,
 }
 
 thread_local! {
     static CURSOR: RefCell<Cursor> =
-        const { RefCell::new(Cursor { producer: 0, lease: None, dropped_last: false, hints: TextHints::new() }) };
+        const { RefCell::new(Cursor { producer: 0, lease: None, dropped_last: false, note: None, hints: TextHints::new() }) };
 }
 
 enum Refusal {
@@ -65,7 +67,7 @@ impl Producer {
     fn append_to_own_chunk(&self, thread: ThreadId, at: Timestamp, event: HostEvent<'_>) -> Option<()> {
         // SAFETY: it has no destructor, so it lasts as long as this thread.
         let mut cursor = unsafe { &*CURSOR.with(std::ptr::from_ref) }.try_borrow_mut().ok()?;
-        let Cursor { producer, lease: Some(held), dropped_last: false, hints } = &mut *cursor else { return None };
+        let Cursor { producer, lease: Some(held), dropped_last: false, hints, .. } = &mut *cursor else { return None };
         let (lease, board, chunk) = (*held, self.spool.board(), self.spool.chunk(held.index));
         if *producer != self.id || !board.resume(lease) {
             return None;
@@ -91,7 +93,7 @@ impl Producer {
             // Already borrowed only if a signal handler interrupted this very function.
             let Ok(mut cursor) = cursor.try_borrow_mut() else { return false };
             if cursor.producer != self.id {
-                (cursor.producer, cursor.lease, cursor.dropped_last) = (self.id, None, false);
+                (cursor.producer, cursor.lease, cursor.dropped_last, cursor.note) = (self.id, None, false, None);
             }
             let committed = match self.write(&mut cursor, thread, |encoder| encoder.event(thread, at, event)) {
                 Ok(()) => true,
@@ -99,6 +101,9 @@ impl Producer {
                 Err(Refusal::LargerThanAChunk) => self.write_in_fragments(&mut cursor, thread, at, event),
             };
             cursor.dropped_last = !committed;
+            if !committed && cursor.note.is_none() {
+                cursor.note = self.spool.droppers().post(thread, self.spool.dropped());
+            }
             committed
         });
         if !committed {
@@ -128,6 +133,7 @@ impl Producer {
             if fits {
                 lease.used = encoder.used;
                 cursor.dropped_last = false;
+                cursor.note.take().into_iter().for_each(|note| _ = self.spool.droppers().remove(note));
             }
             board.commit(lease);
             cursor.lease = Some(lease);

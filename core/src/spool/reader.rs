@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::codec::{Decoder, MAX_RECORD_BYTES, Record};
+use super::droppers::Note;
 use super::protocol::Lease;
 use super::{CHUNK_BYTES, Spool};
 use crate::{HostEvent, ThreadId, Timestamp};
@@ -16,7 +17,7 @@ const SEAL_ATTEMPTS: u32 = 2000;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Spooled<'a> {
     Event(ThreadId, Timestamp, HostEvent<'a>),
-    /// The thread dropped events here.
+    /// The thread dropped events here. One gap may be given twice in a row.
     Gap(ThreadId),
     /// The rest of a chunk could not be decoded.
     Damage,
@@ -50,11 +51,11 @@ impl Reader {
     /// [`Self::release`], so a death before that batch is written loses nothing.
     pub fn drain(&mut self, batch: u64, visit: impl FnMut(Spooled<'_>)) -> Drained {
         self.release();
-        let board = self.spool.board();
+        let (board, notes) = (self.spool.board(), self.spool.droppers().posted());
         let left_one;
         (self.held, left_one) = board.seal(SEAL_ATTEMPTS);
         board.stage(&self.held, batch);
-        self.visit_held(visit);
+        self.visit_held(notes, visit);
         if left_one { Drained::Most } else { Drained::All }
     }
 
@@ -65,10 +66,11 @@ impl Reader {
     /// Visits what a dead owner committed after the batch numbered `last_batch`.
     pub fn salvage(mut self, last_batch: u64, visit: impl FnMut(Spooled<'_>)) {
         self.held = self.spool.board().remains(last_batch);
-        self.visit_held(visit);
+        self.visit_held(self.spool.droppers().posted(), visit);
     }
 
-    fn visit_held(&mut self, mut visit: impl FnMut(Spooled<'_>)) {
+    /// `notes` are from before the chunks were sealed.
+    fn visit_held(&mut self, notes: Vec<Note>, mut visit: impl FnMut(Spooled<'_>)) {
         for lease in &self.held {
             // SAFETY: the chunk is Sealed or its owner is gone, so nobody writes to it.
             let chunk = unsafe { &*self.spool.chunk(lease.index) };
@@ -98,5 +100,7 @@ impl Reader {
                 }
             }
         }
+        let standing = notes.into_iter().filter(|&note| self.spool.droppers().remove(note));
+        standing.for_each(|note| visit(Spooled::Gap(note.thread())));
     }
 }

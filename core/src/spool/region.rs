@@ -10,11 +10,12 @@ use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::droppers::{Droppers, Place};
 use super::protocol::{Board, Control, Slot};
-use super::{CHUNK_BYTES, CHUNKS, Panel};
+use super::{CHUNK_BYTES, CHUNKS, DROPPERS, Panel};
 
 /// "gtspool" and the version of the format.
-const MAGIC: u64 = u64::from_le_bytes(*b"gtspool2");
+const MAGIC: u64 = u64::from_le_bytes(*b"gtspool3");
 
 /// All zeros is an empty spool.
 #[repr(C)]
@@ -22,6 +23,7 @@ struct Layout {
     magic: AtomicU64,
     panel: Panel,
     control: Control,
+    droppers: [Place; DROPPERS],
     slots: [Slot; CHUNKS],
     chunks: [[u8; CHUNK_BYTES]; CHUNKS],
 }
@@ -101,6 +103,11 @@ impl Spool {
         let layout = self.layout.as_ptr();
         // SAFETY: as in `magic`.
         unsafe { Board { control: &(*layout).control, slots: &(*layout).slots } }
+    }
+
+    pub(super) fn droppers(&self) -> Droppers<'_> {
+        // SAFETY: as in `magic`.
+        Droppers(unsafe { &(*self.layout.as_ptr()).droppers })
     }
 
     /// The protocol says when the chunk may be read or written.

@@ -112,6 +112,22 @@ fn a_full_spool_drops_counts_and_marks_the_gap() {
 }
 
 #[test]
+fn a_gap_is_seen_though_its_thread_makes_no_further_event() {
+    for has_died in [false, true] {
+        let (producer, mut reader) = ends(Spool::anonymous().unwrap());
+        (0..300_000).for_each(|serial| pop(&producer, THREAD, serial));
+        let mut gaps = Vec::new();
+        let visit = |item: Spooled<'_>| gaps.push(item == Spooled::Gap(THREAD));
+        if has_died {
+            reader.salvage(0, visit)
+        } else {
+            _ = reader.drain(1, visit)
+        }
+        assert_eq!(gaps.iter().position(|&is_gap| is_gap), Some(gaps.len() - 1));
+    }
+}
+
+#[test]
 fn racing_threads_lose_nothing_uncounted_and_keep_their_order() {
     let (producer, mut reader) = ends(Spool::anonymous().unwrap());
     let (mut newest, mut read) = ([0; 4], 0);
