@@ -21,6 +21,7 @@ fn every_command_that_needs_no_gpu_works_as_written() {
     run("gputrace record -o base.pftrace -- python && cp base.pftrace traces").exits(0);
 
     let pages = repository().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|path| path.extension().is_some_and(|ending| ending == "md"));
     let mut commands = 0;
     for page in [repository().join("README.md")].into_iter().chain(std::collections::BTreeSet::from_iter(pages)) {
         let text = std::fs::read_to_string(&page).unwrap();
