@@ -151,6 +151,23 @@ fn at_exit_the_ring_is_a_complete_trace_of_the_end() {
     assert_eq!(sandbox.files(), [TRACE]);
 }
 
+#[test]
+fn a_ring_forgets_the_oldest_workers_but_not_one_that_died() {
+    let sandbox = Sandbox::new();
+    let job = r#""$GPUTRACE" simulate --kernels 1 --end sigkill
+        for worker in $(seq 6); do "$GPUTRACE" simulate --kernels 1000; done
+        for worker in $(seq 64); do "$GPUTRACE" simulate --kernels 2; done
+        echo 1; until test -e enough; do sleep 0.05; done"#;
+    let recording = sandbox.write("job", job).start("--ring 1s", "sh job");
+    wait_until(|| recording.progress() == 1);
+    wait_until(|| sandbox.shell("ls .gputrace-*/ | grep -o '^[0-9a-f]\\{16\\}' | uniq | wc -l").stdout.trim() == "65");
+    sandbox.write("enough", "");
+    recording.wait().exits(0).says("died without finishing");
+    let report = sandbox.report(TRACE);
+    assert_eq!(report["processes"].as_array().unwrap().len(), 65);
+    assert!((128..=129).contains(&report["gpu_ops"].as_u64().unwrap()), "{report}");
+}
+
 fn a_slow_range_is_dumped_up_to_the_cap(gpu: Gpu, sandbox: &Sandbox) {
     let recording =
         sandbox.start("--ring 5s --dump-on 'range:step>390ms' --max-dumps 2", &gpu.ordeal("steps", FOREVER));

@@ -1,6 +1,7 @@
 //! A recording's folder, as other commands find it. It lies beside the output, and only its user may enter it.
 
 mod destination;
+mod ended;
 pub mod output;
 mod parts;
 mod recording;
@@ -99,10 +100,11 @@ impl Run {
         }
     }
 
-    /// Frees the spools of children that have died while the program runs on.
+    /// Frees the spools of children that have died while the program runs on, and the rings of those long gone.
     pub fn bury_the_dead(&self, program: u32) {
         let _turn = self.take_turn();
         parts::bury_the_dead(&self.plan, program);
+        ended::forget_the_oldest(&self.plan, program);
     }
 
     /// Finishes every process's trace, calls `once_finished`, and writes the outputs under the names that `rename`

@@ -130,7 +130,7 @@ fn vitals_of(info: &PartInfo, spool: Option<&Spool>) -> Vitals {
     spool.or(spools::of_this_process(info)).map(|spool| spool.panel().vitals()).unwrap_or_default()
 }
 
-fn finished_path(plan: &Plan, info: &PartInfo) -> PathBuf {
+pub fn finished_path(plan: &Plan, info: &PartInfo) -> PathBuf {
     plan.folder().join(format!("{:016x}-whole.part", info.process.key.0))
 }
 
