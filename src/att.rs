@@ -10,6 +10,7 @@ use gputrace_exporters::{Export, PerfettoExporter};
 use serde::Serialize;
 
 use crate::cli::AttArgs;
+use crate::drafts::Drafts;
 use crate::output;
 use crate::text::{self, count, counted, printable};
 
@@ -128,7 +129,7 @@ fn screen(dispatches: &[Dispatch], waves: &Waves) -> Vec<String> {
 }
 
 fn write(dispatches: &[Dispatch], problems: &[String], mhz: f64, path: &Path) -> std::io::Result<()> {
-    let drafts = output::drafts_in(&output::folder_for(path)?)?;
+    let drafts = Drafts::new_in(&output::folder_for(path)?)?;
     let draft = drafts.path().join("trace");
     let mut exporter = PerfettoExporter::create(&draft)?;
     let (key, pid, imported_from) = (ProcessKey::random(), dispatches[0].pid.max(1), Some("thread trace".into()));

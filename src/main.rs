@@ -8,6 +8,7 @@ mod control;
 mod demo;
 mod diff;
 mod doctor;
+mod drafts;
 mod export;
 mod input;
 mod library_files;
@@ -18,6 +19,7 @@ mod open;
 mod record;
 mod recover;
 mod report;
+mod signal_set;
 mod simulate;
 mod text;
 

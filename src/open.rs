@@ -13,6 +13,7 @@ use gputrace_analysis::Edit;
 use gputrace_core::{Error, ProcessKey, Result};
 
 use crate::cli::{Format, OpenArgs};
+use crate::drafts::Drafts;
 use crate::export;
 use crate::input::Input;
 use crate::text;
@@ -74,7 +75,7 @@ fn prepare(trace: &Path) -> Result<File> {
     if trace.is_file() && !remarks.converted {
         return File::open(trace).map_err(failed);
     }
-    let folder = tempfile::tempdir().map_err(failed)?;
+    let folder = Drafts::new_in(&std::env::temp_dir()).map_err(failed)?;
     let converted = folder.path().join("trace");
     export::write(&mut input, Edit::default(), Format::Perfetto, &converted)?;
     File::open(converted).map_err(failed)

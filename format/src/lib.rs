@@ -1,7 +1,7 @@
 //! What the Perfetto exporter and importer agree on. docs/trace-format.md describes it in prose.
 
 pub mod args;
-mod counters;
+pub mod counters;
 pub mod fields;
 mod opener;
 pub mod origin;

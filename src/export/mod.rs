@@ -11,6 +11,7 @@ use gputrace_core::{Error, Result};
 use gputrace_exporters::{ChromeExporter, Export, Exporter, OtlpExporter, ParquetExporter, PerfettoExporter};
 
 use crate::cli::{ExportArgs, Format};
+use crate::drafts::Drafts;
 use crate::input::{self, Input};
 use crate::text::{self, counted};
 use crate::{output, report};
@@ -83,7 +84,7 @@ pub fn suggest_a_cut(slices: u64) {
 /// An output while it is being written.
 struct Draft {
     path: PathBuf,
-    _folder: tempfile::TempDir,
+    _folder: Drafts,
 }
 
 impl Draft {
@@ -97,7 +98,7 @@ impl Draft {
             file if file.exists() => Err(ErrorKind::NotADirectory.into()),
             new => output::folder_for(new),
         };
-        let drafts = beside.and_then(|folder| output::drafts_in(&folder));
+        let drafts = beside.and_then(|folder| Drafts::new_in(&folder));
         let drafts = drafts.map_err(|error| output::unwritable(output, &error))?;
         let path =
             if is_folder { drafts.path().into() } else { drafts.path().join(output.file_name().unwrap_or_default()) };

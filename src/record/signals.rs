@@ -15,6 +15,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use signal_hook::iterator::{Handle, SignalsInfo};
 
+use crate::signal_set::SignalSet;
+
 /// For a sender that goes from process to process.
 const SENDER_WAIT: Duration = Duration::from_millis(30);
 
@@ -48,13 +50,13 @@ fn relay(mut signals: SignalsInfo<WithRawSiginfo>, program: Pid) {
         let mut received = Vec::from_iter([first].into_iter().chain(signals.pending()));
         received.dedup_by_key(|info| info.si_signo);
         let witnessed = witness.as_ref().and_then(Witness::pending);
-        if witnessed != Some(0) {
+        if !witnessed.is_some_and(SignalSet::is_empty) {
             witness = Witness::start();
         }
         let shares_our_group = getpgid(Some(program)) == Ok(getpgrp());
         for info in received {
             // A positive code means the terminal.
-            let went_to_all = witnessed.map_or(info.si_code > 0, |pending| pending >> (info.si_signo - 1) & 1 == 1);
+            let went_to_all = witnessed.map_or(info.si_code > 0, |pending| pending.contains(info.si_signo));
             if let Some(signal) = Signal::from_named_raw(info.si_signo).filter(|_| !(went_to_all && shares_our_group)) {
                 let _ = kill_process(program, signal);
             }
@@ -72,12 +74,9 @@ impl Witness {
         command.spawn().ok().map(Self)
     }
 
-    /// A bit for each signal.
-    fn pending(&self) -> Option<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).ok()?;
-        let field =
-            |name| u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix(name))?.trim(), 16).ok();
-        field("ShdPnd:").filter(|_| field("SigBlk:").is_some_and(|blocked| blocked != 0))
+    fn pending(&self) -> Option<SignalSet> {
+        SignalSet::of(self.0.id(), "SigBlk").filter(|blocked| !blocked.is_empty())?;
+        SignalSet::of(self.0.id(), "ShdPnd")
     }
 }
 

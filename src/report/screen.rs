@@ -29,7 +29,7 @@ pub fn lines(report: &Report, by: By) -> Vec<String> {
     lines.push(contents(report.gpu_ops, report.graphs, report.calls, report.ranges, report.processes.len()));
     lines.extend(super::ending::lines(report));
     if report.devices.is_empty() {
-        lines.push("This trace holds no GPU work.".into());
+        lines.push("This trace holds no kernels or copies.".into());
     }
     let totals = match by {
         By::Kernel => [kernels(report), copies(report)],

@@ -14,6 +14,11 @@ fn python(sandbox: &Sandbox, script: &str) -> Option<Outcome> {
     Some(sandbox.shell(&format!("{} {}/{script}", python.display(), scripts.display())))
 }
 
+fn duckdb(sandbox: &Sandbox, queries: &[&str]) -> Option<Vec<Value>> {
+    let outcome = python(sandbox, &format!("duckdb_query.py \"{}\"", queries.join("\" \"")))?;
+    Some(outcome.exits(0).stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+}
+
 #[test]
 fn hta_makes_of_our_export_what_it_makes_of_the_original() {
     let (sandbox, Some(original), Some(expected)) =
@@ -59,9 +64,7 @@ fn duckdb_queries_a_fleet_of_exports() {
         "select distinct name from 'fleet/*/devices.parquet'",
         "select count(*) from 'fleet/run/events.parquet' e, 'fleet/run/memory.parquet' m where e.lost > m.bytes",
     ];
-    let Some(outcome) = python(&sandbox, &format!("duckdb_query.py \"{}\"", queries.join("\" \""))) else { return };
-    let answers =
-        Vec::from_iter(outcome.exits(0).stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+    let Some(answers) = duckdb(&sandbox, &queries) else { return };
     let report = sandbox.report("run big");
     let kernels = report["kernels"].as_array().unwrap().iter().map(|k| json!([k["name"], k["count"], k["total_ns"]]));
     let (ops, ranges) = (json!([[report["gpu_ops"]]]), json!([[report["ranges"]]]));
@@ -69,6 +72,23 @@ fn duckdb_queries_a_fleet_of_exports() {
         answers,
         [kernels.collect(), ops, ranges, json!([[false, true], [true, null]]), json!([["Mock GPU"]]), json!([[0]])]
     );
+}
+
+#[test]
+fn duckdb_finds_each_kernels_counters_and_stalls() {
+    let sandbox = Sandbox::new();
+    for (name, option) in [("m", "--metrics roofline"), ("s", "--pc-sampling")] {
+        sandbox.simulate(&format!("{option} --kernel '^gelu$' -o {name}.pftrace"), "--training-steps 2").is_complete();
+        sandbox.run(&format!("export {name}.pftrace --format parquet -o {name}")).exits(0);
+    }
+    let queries = [
+        "select o.name, count(*), avg(value) from 'm/counters.parquet' join 'm/gpu_ops.parquet' o using (process, correlation) where metric = 'bandwidth_pct' group by 1",
+        "select sum(samples)::bigint from 's/stalls.parquet' where reason = 'memory'",
+        "select source, code_offset from 's/stalls.parquet' group by all order by sum(samples) desc limit 1",
+    ];
+    let samples = &sandbox.report("s.pftrace")["counters"][0]["stalls"][0]["samples"];
+    let expected = [json!([["gelu", 12, 90.0]]), json!([[samples]]), json!([["gelu.mock:12", 16]])];
+    duckdb(&sandbox, &queries).into_iter().for_each(|answers| assert_eq!(answers, expected));
 }
 
 fn assert_sound_family(spans: &Value, report: &Value) {

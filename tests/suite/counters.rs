@@ -80,6 +80,11 @@ fn stalls_are_totalled_by_reason_line_and_instruction() {
     let gelu = &measured(&sandbox, TRACE)["gelu"];
     assert_eq!(gelu["instructions"][0]["offset"], 16);
 
+    sandbox.run("export gputrace.pftrace --format chrome -o chrome.json").exits(0);
+    let chrome: Value = serde_json::from_slice(&sandbox.read("chrome.json")).unwrap();
+    let stalls = chrome["traceEvents"].as_array().unwrap().iter().filter_map(|e| e["args"]["stall_memory"].as_u64());
+    assert_eq!(gelu["stalls"][0]["samples"], stalls.sum::<u64>());
+
     let Some(perfetto) = TraceProcessor::newest() else { return };
     let query = "select sum(extract_arg(arg_set_id, 'debug.stall_memory')) from slice";
     assert_eq!(perfetto.query(&sandbox.path(TRACE), [query])[0][0][0], gelu["stalls"][0]["samples"]);

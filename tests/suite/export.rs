@@ -1,12 +1,16 @@
 //! Converting and cutting.
 
+use std::os::unix::process::ExitStatusExt;
+
 use gputrace_backend_mock::Faults;
 use gputrace_core::{Category, Config};
 use gputrace_testkit::TraceProcessor;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::rig::Rig;
-use crate::sandbox::{Sandbox, slices_in};
+use crate::sandbox::{Sandbox, TRACE, slices_in};
+use crate::subject::{sleep_ms, wait_until};
 use crate::torch::{self, Torch};
 
 /// A sandbox in which `run` has all that the mock can do.
@@ -96,6 +100,32 @@ fn a_failed_export_destroys_nothing() {
         (sandbox.read("old"), sandbox.files()),
         (b"precious".into(), ["junk", "old", "run"].map(String::from).into())
     );
+}
+
+#[test]
+fn an_interrupted_export_leaves_no_draft_and_an_ignored_signal_stays_ignored() {
+    let sandbox = with_a_run();
+    // Nothing reads the pipe, so the export cannot end by itself.
+    let script = r#"mkfifo pipe; trap '' HUP; TMPDIR=$PWD exec "$GPUTRACE" export run -o pipe"#;
+    let mut export = sandbox.command(script).spawn().unwrap();
+    wait_until(|| sandbox.shell("test -s .gputrace-*/pipe").status == 0);
+    for signal in [Signal::HUP, Signal::TERM] {
+        kill_process(Pid::from_child(&export), signal).unwrap();
+        sleep_ms(100);
+    }
+    assert_eq!(export.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
+    assert_eq!(sandbox.files(), ["pipe", "run"]);
+}
+
+#[test]
+fn chrome_json_keeps_the_count_of_each_loss() {
+    let sandbox = Sandbox::new();
+    sandbox.simulate("", "--faults drop --kernels 100000").says("INCOMPLETE");
+    sandbox.run("export gputrace.pftrace --format chrome -o out.json").exits(0);
+    let chrome: Value = serde_json::from_slice(&sandbox.read("out.json")).unwrap();
+    let losses = chrome["traceEvents"].as_array().unwrap().iter().filter(|event| event["cat"] == "lost");
+    let lost: u64 = losses.map(|event| event["args"]["count"].as_u64().unwrap()).sum();
+    assert_eq!(sandbox.report(TRACE)["lost"], lost);
 }
 
 #[test]

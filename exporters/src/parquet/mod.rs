@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use gputrace_core::{Batch, Detail, Device, Gauge, Process, ProcessKey, Sample};
+use gputrace_core::{Batch, Detail, Device, Gauge, Instruction, Op, Process, ProcessKey, Sample};
 
 use crate::Export;
 use crate::exporter::Missing;
@@ -16,6 +16,8 @@ use table::{Row, Table};
 
 pub struct ParquetExporter {
     gpu_ops: Table,
+    counters: Table,
+    stalls: Table,
     calls: Table,
     ranges: Table,
     events: Table,
@@ -35,6 +37,8 @@ impl ParquetExporter {
         let source = Source::new(&process);
         Ok(Self {
             gpu_ops: table("gpu_ops", &source.op(&slice))?,
+            counters: table("counters", &source.counter(&slice, 0, "", 0.0))?,
+            stalls: table("stalls", &source.stall(&slice, &Instruction::default(), "", 0))?,
             calls: table("calls", &source.call(&slice))?,
             ranges: table("ranges", &source.range(&slice))?,
             events: table("events", &source.event(&slice))?,
@@ -60,6 +64,16 @@ impl Export for ParquetExporter {
                 Detail::Range(_) | Detail::GpuRange(_) | Detail::Mark(_) => self.ranges.add(&source.range(slice)),
                 Detail::Lost { .. } | Detail::Other { .. } => self.events.add(&source.event(slice)),
             }?;
+            if let Detail::Op(Op { counters: Some(counters), .. }) = &slice.detail {
+                for (name, value) in &counters.values {
+                    self.counters.add(&source.counter(slice, counters.passes, name, *value))?;
+                }
+                for instruction in &counters.instructions {
+                    for (reason, &samples) in &instruction.stalls {
+                        self.stalls.add(&source.stall(slice, instruction, reason, samples))?;
+                    }
+                }
+            }
         }
         batch.samples.iter().try_for_each(|&Sample { device, ref gauge, at, value }| match gauge {
             Gauge::Memory => self.memory.add(&source.memory(device, at, value as u64)),
@@ -75,6 +89,8 @@ impl Export for ParquetExporter {
         }
         let tables = [
             self.gpu_ops,
+            self.counters,
+            self.stalls,
             self.calls,
             self.ranges,
             self.events,

@@ -1,6 +1,8 @@
 //! The columns of each table. What does not apply to a row is null.
 
-use gputrace_core::{Detail, Device, KernelShape, LossReason, OpKind, Payload, Process, Slice, Timestamp, Track};
+use gputrace_core::{
+    Detail, Device, Instruction, KernelShape, LossReason, OpKind, Payload, Process, Slice, Timestamp, Track,
+};
 
 use super::table::Cell::{self, Flag, Real, Text};
 
@@ -54,6 +56,24 @@ impl<'a> Source<'a> {
                 ("occupancy_pct", Real(shape.and_then(|shape| shape.occupancy).map(|part| f64::from(part) / 100.0))),
                 ("bytes", whole(bytes)),
                 ("direction", Text(copy.map(|copy| copy.direction.name()))),
+            ],
+        )
+    }
+
+    pub fn counter<'s>(&'s self, kernel: &'s Slice, passes: u32, metric: &'s str, value: f64) -> Row<'s> {
+        let own = [("passes", whole(Some(passes))), ("metric", Text(Some(metric))), ("value", Real(Some(value)))];
+        self.measurement(kernel, own)
+    }
+
+    pub fn stall<'s>(&'s self, kernel: &'s Slice, at: &'s Instruction, reason: &'s str, samples: u64) -> Row<'s> {
+        self.measurement(
+            kernel,
+            [
+                ("function", Text(at.function.as_deref())),
+                ("code_offset", whole(Some(at.offset))),
+                ("source", Text(at.source.as_deref())),
+                ("reason", Text(Some(reason))),
+                ("samples", whole(Some(samples))),
             ],
         )
     }
@@ -135,6 +155,15 @@ impl<'a> Source<'a> {
             ("complete", Flag(Some(missing.is_empty()))),
             ("missing", Text(Some(missing).filter(|missing| !missing.is_empty()))),
         ])
+    }
+
+    fn measurement<'s>(
+        &'s self,
+        kernel: &'s Slice,
+        own: impl IntoIterator<Item = (&'static str, Cell<'s>)>,
+    ) -> Row<'s> {
+        let correlation = if let Detail::Op(op) = &kernel.detail { Some(op.correlation.0) } else { None };
+        self.slice(kernel, [("correlation", whole(correlation))].into_iter().chain(own))
     }
 
     fn slice<'s>(&'s self, slice: &'s Slice, own: impl IntoIterator<Item = (&'static str, Cell<'s>)>) -> Row<'s> {
