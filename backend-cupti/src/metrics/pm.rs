@@ -1,5 +1,6 @@
 //! PM sampling on one GPU: its counters, read out at an interval whatever runs.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use gputrace_core::{Error, LossReason, Notice, Result, Sinks, Timestamp};
@@ -8,12 +9,15 @@ use super::api::{Api, call, image};
 use super::host::{Host, Purpose};
 use super::names::Plan;
 use super::presets::{SAMPLED_INSIDE, SAMPLED_NVLINK, SAMPLED_PCIE};
+use super::sampler::PERIOD;
 use super::sys::{self, PmConfig, PmDecode};
 use super::tracks::Track;
 use crate::sys::Handle;
 
 const HARDWARE_BYTES: usize = 64 << 20;
-const SAMPLES_FOR_EACH_READ: u32 = 1024;
+/// Every read clears all of its room, at 3 µs a sample, so there is no more than a few periods need.
+const PERIODS_FOR_EACH_READ: u64 = 3;
+const SAMPLES_FOR_EACH_READ: RangeInclusive<u64> = 64..=1024;
 /// What `cuptiGetVersion` says for 12.8, which added the last field of [`PmConfig`].
 const HAS_APPEND_MODE: u32 = 26;
 /// A sample that lies further than this outside the time sampled is not on our clock.
@@ -134,9 +138,14 @@ impl Pm {
         }
     }
 
+    fn room(&self) -> u32 {
+        let wanted = PERIODS_FOR_EACH_READ * PERIOD.as_nanos() as u64 / self.interval_ns;
+        wanted.clamp(*SAMPLES_FOR_EACH_READ.start(), *SAMPLES_FOR_EACH_READ.end()) as u32
+    }
+
     fn start(&mut self, sinks: &Sinks) -> Result<()> {
         let (api, schedule, operation) = (self.api, &self.plan.schedule, "set up sampling");
-        let (names, count, samples) = (schedule.names.as_ptr(), schedule.names.len(), SAMPLES_FOR_EACH_READ);
+        let (names, count, samples) = (schedule.names.as_ptr(), schedule.names.len(), self.room());
         // These have no timer. Their system clock makes about one cycle in a nanosecond.
         let counts_cycles = schedule.host.chip == "GA100" || schedule.host.chip.starts_with("TU");
         let size = if api.version < HAS_APPEND_MODE {
@@ -206,7 +215,9 @@ impl Pm {
             *until = end.max(*until);
         }
         session.clear()?;
-        Ok(count > 0 && decoded.stop_reason != sys::END_OF_RECORDS)
+        // While it samples, CUPTI seldom says that it has reached the end: more samples come during every read.
+        let worth_another = if self.stopped_at.is_some() { 1 } else { self.room() as usize / 2 };
+        Ok(count >= worth_another && decoded.stop_reason != sys::END_OF_RECORDS)
     }
 }
 

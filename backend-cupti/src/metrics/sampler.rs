@@ -19,7 +19,7 @@ use crate::sys::{Handle, ask};
 use crate::tracer::Shared;
 
 /// How often samples are collected, and sensors read.
-const PERIOD: Duration = Duration::from_millis(100);
+pub const PERIOD: Duration = Duration::from_millis(100);
 /// What is kept of the time for stopping, in which to count the samples left unread.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 

@@ -5,7 +5,7 @@
 struct CUpti_PmSampling_Object {
   const uint8_t* config;
   size_t config_size;
-  uint64_t interval_ns, read_until, stopped_at;
+  uint64_t interval_ns, read_until, stopped_at, started_at, meagre_reads;
 };
 
 // The start and the end of each kernel.
@@ -42,7 +42,7 @@ API(cuptiPmSamplingCounterDataImageInitialize, CUpti_PmSampling_CounterDataImage
 
 API(cuptiPmSamplingStart, CUpti_PmSampling_Start_Params) {
   REQUIRE(p->pPmSamplingObject->config && !p->pPmSamplingObject->read_until);
-  return p->pPmSamplingObject->read_until = now(), CUPTI_SUCCESS;
+  return p->pPmSamplingObject->started_at = p->pPmSamplingObject->read_until = now(), CUPTI_SUCCESS;
 }
 
 API(cuptiPmSamplingStop, CUpti_PmSampling_Stop_Params) {
@@ -59,8 +59,13 @@ API(cuptiPmSamplingDecodeData, CUpti_PmSampling_DecodeData_Params) {
     for (auto [start, end] : busy)
       if (start < sample.end && end > at) sample.busy_ns += std::min(end, sample.end) - std::max(start, at);
   }
+  // As with the real one, a read outlasts some samples. A reader that chases those never rests.
+  usleep(2000);
+  sampler.meagre_reads += readings.count < readings.room / 4;
+  REQUIRE(sampler.meagre_reads <= 10 + (now() - sampler.started_at) / 50'000'000);
   p->decodeStopReason = readings.count == readings.room ? CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL
-                                                        : CUPTI_PM_SAMPLING_DECODE_STOP_REASON_END_OF_RECORDS;
+                        : sampler.stopped_at            ? CUPTI_PM_SAMPLING_DECODE_STOP_REASON_END_OF_RECORDS
+                                                        : CUPTI_PM_SAMPLING_DECODE_STOP_REASON_OTHER;
   return CUPTI_SUCCESS;
 }
 
