@@ -1,3 +1,5 @@
+use std::hash::{Hash, Hasher};
+
 use serde::{Deserialize, Serialize};
 
 use crate::named::named_enum;
@@ -13,7 +15,7 @@ pub struct Device {
     pub memory_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KernelShape {
     pub grid: [u32; 3],
     pub block: [u32; 3],
@@ -29,6 +31,18 @@ pub struct KernelShape {
     pub local_bytes: u32,
     /// Theoretical occupancy, in hundredths of a percent.
     pub occupancy: Option<u16>,
+}
+
+/// The encoder looks up every kernel's shape, so this takes few steps. The fields left out follow from the kernel.
+impl Hash for KernelShape {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let packed = |[x, y, z]: [u32; 3], more: u32| {
+            u128::from(x) | u128::from(y) << 32 | u128::from(z) << 64 | u128::from(more) << 96
+        };
+        state.write_u128(packed(self.grid, self.dynamic_shared_bytes));
+        state.write_u128(packed(self.block, self.registers));
+    }
 }
 
 named_enum! {

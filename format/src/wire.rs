@@ -68,14 +68,17 @@ impl Writer {
     }
 
     /// Spreads 56 bits over a word and stores it whole, which is far cheaper than a loop of bytes.
+    #[inline]
     fn long_varint(&mut self, value: u64) {
         const CONTINUES: u64 = 0x8080_8080_8080_8080;
         let word = value & 0x0fff_ffff | (value & 0x00ff_ffff_f000_0000) << 4;
         let word = word & 0x0000_3fff_0000_3fff | (word & 0x0fff_c000_0fff_c000) << 2;
         let word = word & 0x007f_007f_007f_007f | (word & 0x3f80_3f80_3f80_3f80) << 1;
         if value >> 56 != 0 {
-            self.0.extend_from_slice(&(word | CONTINUES).to_le_bytes());
-            return self.varint(value >> 56);
+            // The ninth byte's top bit is both the value's last, and the sign that a tenth follows.
+            let [a, b, c, d, e, f, g, h] = (word | CONTINUES).to_le_bytes();
+            self.0.extend_from_slice(&[a, b, c, d, e, f, g, h, (value >> 56) as u8, 1]);
+            return self.0.truncate(self.0.len() - usize::from(value >> 63 == 0));
         }
         let unused_bytes = word.leading_zeros() as usize / 8;
         self.0.extend_from_slice(&(word | CONTINUES >> 8 >> (8 * unused_bytes)).to_le_bytes());

@@ -151,13 +151,12 @@ impl Timeline {
         if !self.captures.is_empty() {
             ops.iter_mut().for_each(|op| self.captures.attach(self.launches.launched_at(op), op));
         }
-        for mut op in ops.drain(..) {
-            self.unmatched_ops += u64::from(!self.launches.join(&mut op, &mut self.out));
-            match op.end {
-                Some(_) => self.out.slices.push(op),
-                None => self.out.lose(LossReason::Untimed, 1),
-            }
-        }
+        ops.retain_mut(|op| {
+            self.unmatched_ops += u64::from(!self.launches.join(op, &mut self.out));
+            self.out.lose(LossReason::Untimed, op.end.is_none().into());
+            op.end.is_some()
+        });
+        self.out.slices.append(ops);
     }
 
     pub fn add_memory(&mut self, changes: &mut Vec<(u32, Timestamp, i64)>) {

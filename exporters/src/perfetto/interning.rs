@@ -14,6 +14,8 @@ pub struct Table {
     by_content: HashMap<Box<str>, u64>,
     /// Spares hashing a long name. The addresses belong to the batch being encoded, which outlives the table.
     by_address: HashMap<(usize, usize), u64>,
+    /// Slices come track by track, so most have the category of the one before.
+    last: Option<((usize, usize), u64)>,
 }
 
 impl Table {
@@ -34,11 +36,19 @@ impl Table {
     #[inline]
     pub fn lasting(&mut self, field: u32, text: &str, additions: &mut Writer) -> u64 {
         let address = (text.as_ptr() as usize, text.len());
-        self.by_address.get(&address).copied().unwrap_or_else(|| {
-            let iid = self.word(field, text, additions);
-            self.by_address.insert(address, iid);
-            iid
-        })
+        if let Some((_, iid)) = self.last.filter(|last| last.0 == address) {
+            return iid;
+        }
+        let iid = self.by_address.get(&address).copied().unwrap_or_else(|| self.add_lasting(field, text, additions));
+        self.last = Some((address, iid));
+        iid
+    }
+
+    #[cold]
+    fn add_lasting(&mut self, field: u32, text: &str, additions: &mut Writer) -> u64 {
+        let iid = self.word(field, text, additions);
+        self.by_address.insert((text.as_ptr() as usize, text.len()), iid);
+        iid
     }
 }
 
@@ -134,7 +144,7 @@ impl Args<'_> {
 }
 
 impl Sink for Args<'_> {
-    #[inline]
+    #[inline(always)]
     fn number(&mut self, key: Key, value: Payload) {
         let name = self.strings.key(key);
         match value {
