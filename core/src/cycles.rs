@@ -1,13 +1,13 @@
 //! The monotonic clock at under half its cost: each thread carries its last reading forward by the cycle counter.
 //!
-//! A reading is carried for only a fraction of a millisecond, so neither a slewed clock nor a counter that jumps can
+//! A reading is carried for only a millisecond or two, so neither a slewed clock nor a counter that jumps can
 //! make an error that is larger than that, or that lasts.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
 
-/// About 0.2 ms.
-const CARRIED_CYCLES: u64 = 1 << 19;
+/// About 1.5 ms. A reading is dear when it is rare, because its code has left the processor's cache.
+const CARRIED_CYCLES: u64 = 1 << 22;
 /// A reading that took longer was interrupted, and says nothing exact about the counter.
 const SLOWEST_READING_CYCLES: u64 = 1000;
 /// The counter's rate is measured over about 0.1 s, and until then over what there is, from about 3 ms on.
@@ -41,23 +41,29 @@ impl Carrier {
     }
 
     #[inline(always)]
-    fn now(&self, counter: impl Fn() -> u64, clock: impl Fn() -> u64) -> u64 {
+    fn now(&self, counter: impl Fn() -> u64, is_invariant: impl Fn() -> bool, clock: impl Fn() -> u64) -> u64 {
         let (cycles, last) = (counter(), self.last.get());
         let elapsed = cycles.wrapping_sub(last.cycles);
         let ns = if elapsed < self.good_for_cycles.get() {
             last.ns + ((elapsed * self.rate.get()) >> 32)
         } else {
-            self.read(cycles, counter, clock)
+            self.read(cycles, counter, is_invariant, clock)
         };
         self.latest_ns.set(ns.max(self.latest_ns.get()));
         self.latest_ns.get()
     }
 
     #[cold]
-    fn read(&self, before: u64, counter: impl Fn() -> u64, clock: impl Fn() -> u64) -> u64 {
+    fn read(
+        &self,
+        before: u64,
+        counter: impl Fn() -> u64,
+        is_invariant: impl Fn() -> bool,
+        clock: impl Fn() -> u64,
+    ) -> u64 {
         self.good_for_cycles.set(0);
         let (ns, took) = (clock(), counter().wrapping_sub(before));
-        if took > SLOWEST_READING_CYCLES {
+        if took > SLOWEST_READING_CYCLES || !is_invariant() {
             return ns;
         }
         let reading = Reading { cycles: before.wrapping_add(took / 2), ns };
@@ -82,19 +88,19 @@ impl Carrier {
 #[inline(always)]
 pub fn carried(clock: impl Fn() -> u64) -> u64 {
     #[cfg(target_arch = "x86_64")]
-    if counter_is_invariant() {
+    {
         thread_local!(static CARRIER: Carrier = const { Carrier::new() });
         // SAFETY: it has no destructor, so it lasts as long as this thread. `with` would not be inlined around more.
         let carrier = unsafe { &*CARRIER.with(std::ptr::from_ref) };
         // SAFETY: every x86-64 has the instruction, and it touches no memory.
-        return carrier.now(|| unsafe { std::arch::x86_64::_rdtsc() }, clock);
+        carrier.now(|| unsafe { std::arch::x86_64::_rdtsc() }, counter_is_invariant, clock)
     }
+    #[cfg(not(target_arch = "x86_64"))]
     clock()
 }
 
 /// Whether the counter runs at one rate whatever the core's clock and sleep state.
 #[cfg(target_arch = "x86_64")]
-#[inline(always)]
 fn counter_is_invariant() -> bool {
     use std::arch::x86_64::__cpuid;
     use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -123,7 +129,7 @@ mod tests {
                 now.replace(now.get() + reading_ns(readings.get()))
             };
             let began = now.get();
-            let read = carrier.now(|| cycles_at(now.get()), clock);
+            let read = carrier.now(|| cycles_at(now.get()), || true, clock);
             assert!(read >= previous);
             (worst, previous) = (worst.max(read.abs_diff(began)), read);
         }
@@ -146,6 +152,6 @@ mod tests {
         let after = |ns: u64| u64::from(ns > 500_000_000);
         assert!(run(|ns| ns * 3 + (after(ns) << 40), |_| 30).0 <= 20);
         assert!(run(|ns| ns * 3 - after(ns) * 1_000_000_000, |_| 30).0 <= 20);
-        assert!(run(|ns| ns * 3 + ns.saturating_sub(500_000_000), |_| 30).0 <= 50_000);
+        assert!(run(|ns| ns * 3 + ns.saturating_sub(500_000_000), |_| 30).0 <= 400_000);
     }
 }
