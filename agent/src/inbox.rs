@@ -154,4 +154,8 @@ impl Collector for Inbox {
     fn lost(&self, reason: LossReason, count: u64) {
         self.lost[reason as usize].fetch_add(count, Relaxed);
     }
+
+    fn shelve(&self, name: &[u8]) -> Option<&[u8]> {
+        self.producer.shelve(name)
+    }
 }

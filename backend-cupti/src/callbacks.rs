@@ -138,6 +138,9 @@ impl Call<'_> {
             self.record();
         }
         let entering = self.data.site == sys::SITE_ENTER;
+        if entering && watch == Watch::UnloadsCode {
+            self.shared.kernel_names.doubt_all();
+        }
         let succeeded = !entering && self.status() == 0;
         if succeeded {
             self.follow(watch);
@@ -158,10 +161,14 @@ impl Call<'_> {
         // SAFETY: see the struct. The symbol is set only for launches.
         let call = unsafe {
             ApiCall {
-                name: spec.name.as_bytes(),
+                name: spec.name_to_record(),
                 class: spec.class,
                 correlation: shared.correlations.widen(data.correlation),
-                kernel: if is_launch { c_bytes(data.symbol_name) } else { b"" },
+                kernel: match spec.function(data.params) {
+                    Some(function) => shared.kernel_names.get(function, data.symbol_name, &*shared.sinks.collector),
+                    None if is_launch => c_bytes(data.symbol_name),
+                    None => b"",
+                },
                 queue: spec.stream(data.params).and_then(|stream| self.queue(stream)),
                 bytes: if is_launch { None } else { spec.bytes(data.params) },
             }
@@ -281,6 +288,7 @@ impl Call<'_> {
             | Watch::UpdatesGraph
             | Watch::UpdatesChildGraph
             | Watch::UpdatesNode
+            | Watch::UnloadsCode
             | Watch::Counters => {}
         }
     }

@@ -1,7 +1,9 @@
 //! What we know of each driver and runtime call, by name: CUPTI's numbers for them are asked for at run time.
 
+use std::sync::OnceLock;
+
 use gputrace_core::guest::c_bytes;
-use gputrace_core::{CallClass, CallSelection, Config, Layer};
+use gputrace_core::{CallClass, CallSelection, Collector, Config, Layer};
 
 use crate::peers;
 use crate::sys::{self, Cupti, Handle, ask};
@@ -87,6 +89,15 @@ pub fn parameters(name: &str) -> (Size, Stream) {
     }
 }
 
+/// Where a launch keeps its kernel's handle.
+pub fn function_parameter(name: &str) -> Option<Param> {
+    match name {
+        "cuLaunchKernel" | "cuLaunchCooperativeKernel" => Some(Param(0, "f")),
+        "cuLaunchKernelEx" => Some(Param(1, "f")),
+        _ => None,
+    }
+}
+
 /// Why we watch a call even when it is not recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watch {
@@ -96,6 +107,7 @@ pub enum Watch {
     UpdatesGraph,
     UpdatesChildGraph,
     UpdatesNode,
+    UnloadsCode,
     ImportsMemory,
     GrantsAccess,
     StartsProfiler,
@@ -113,6 +125,7 @@ impl Watch {
 pub struct CallSpec {
     /// Without its version and its stream suffix.
     pub name: Box<str>,
+    shelved_name: OnceLock<&'static [u8]>,
     pub class: CallClass,
     pub layer: Layer,
     pub recorded: bool,
@@ -122,6 +135,7 @@ pub struct CallSpec {
     pub launches_one_kernel: bool,
     size: Size,
     stream: Stream,
+    function: Option<Param>,
 }
 
 impl CallSpec {
@@ -136,6 +150,7 @@ impl CallSpec {
             "cuGraphExecUpdate" => Some(Watch::UpdatesGraph),
             "cuGraphExecChildGraphNodeSetParams" => Some(Watch::UpdatesChildGraph),
             "cuGraphExecNodeSetParams" => Some(Watch::UpdatesNode),
+            "cuModuleUnload" | "cuLibraryUnload" => Some(Watch::UnloadsCode),
             "cuProfilerStart" => Some(Watch::StartsProfiler),
             "cuProfilerStop" => Some(Watch::StopsProfiler),
             _ if peers::IMPORTS.contains(&name) => Some(Watch::ImportsMemory),
@@ -144,6 +159,7 @@ impl CallSpec {
         };
         Self {
             name: name.into(),
+            shelved_name: OnceLock::new(),
             class,
             layer,
             recorded: selection.selects(name, class, layer),
@@ -153,7 +169,22 @@ impl CallSpec {
             launches_one_kernel: class == CallClass::Launch && !name.ends_with("MultiDevice"),
             size,
             stream,
+            function: function_parameter(&versioned),
         }
+    }
+
+    /// The name, in the form that is cheapest to record.
+    #[inline(always)]
+    pub fn name_to_record(&self) -> &[u8] {
+        self.shelved_name.get().map_or(self.name.as_bytes(), |name| name)
+    }
+
+    /// # Safety
+    /// As for [`Self::bytes`].
+    #[inline(always)]
+    pub unsafe fn function(&self, params: *const u64) -> Option<u64> {
+        // SAFETY: as in `bytes`.
+        unsafe { word(params, self.function?.0) }
     }
 
     /// # Safety
@@ -232,6 +263,12 @@ impl Catalog {
         let watched = self.0.iter_mut().flatten().flatten().filter(|spec| metrics.is_some_and(|m| m.watches(spec)));
         watched.for_each(|spec| spec.watch = Some(Watch::Counters));
         self
+    }
+
+    pub fn shelve_names(&self, shelf: &'static dyn Collector) {
+        for (_, _, spec) in self.iter().filter(|(_, _, spec)| spec.recorded) {
+            shelf.shelve(spec.name.as_bytes()).into_iter().for_each(|name| _ = spec.shelved_name.set(name));
+        }
     }
 
     /// Each call with its domain and id.

@@ -9,6 +9,7 @@ mod discovery;
 mod doctor;
 mod driver;
 mod graphs;
+mod kernel_names;
 pub mod late;
 mod layout;
 mod lineage;

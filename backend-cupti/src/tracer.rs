@@ -17,6 +17,7 @@ use crate::calls::Catalog;
 use crate::decode::Decoder;
 use crate::driver::Driver;
 use crate::graphs::GraphSizes;
+use crate::kernel_names::KernelNames;
 use crate::metrics::Metrics;
 use crate::occupancy::Limits;
 use crate::sys::{self, Cupti, Handle, ask};
@@ -34,6 +35,7 @@ pub struct Shared {
     pub driver: Option<Driver>,
     pub sinks: Sinks,
     pub catalog: Catalog,
+    pub kernel_names: KernelNames,
     pub correlations: IdWidener,
     pub graphs: GraphSizes,
     pub lineage: Option<crate::lineage::Lineage>,
@@ -130,6 +132,7 @@ impl GpuTracer for CuptiTracer {
             cupti,
             driver: Driver::loaded(),
             sinks,
+            kernel_names: KernelNames::default(),
             correlations: IdWidener::default(),
             graphs: GraphSizes::default(),
             lineage: config.follows_graphs().then(Default::default),
@@ -144,6 +147,7 @@ impl GpuTracer for CuptiTracer {
             contexts: Mutex::default(),
             buffers: Buffers::default(),
         });
+        shared.catalog.shelve_names(&*shared.sinks.collector);
         let running = Running {
             shared,
             subscriber: subscriber as usize,

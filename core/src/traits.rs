@@ -70,6 +70,12 @@ pub trait Collector: Send + Sync {
     fn record(&self, event: &Event<'_>);
 
     fn lost(&self, reason: LossReason, count: u64);
+
+    /// A copy of a name that many host events will hold, which is then recorded without being read. Room is limited,
+    /// and each call takes some.
+    fn shelve(&self, _name: &[u8]) -> Option<&[u8]> {
+        None
+    }
 }
 
 /// Where a backend sends what it sees.

@@ -43,6 +43,19 @@ def counted(name, command):
     return traced(name, command) | {"floor_kernels": sum(map(int, counts))}
 
 
+def from_inside(name, command):
+    """The program takes the trace's path, and records itself."""
+    trace = out / f"{name}.pftrace"
+    return run(f"{command} {trace}") | {"report": report(trace)}
+
+
+def from_inside_c(name):
+    folder = build / "library"
+    linked = f"-I{folder} -L{folder} -lgputrace -Xlinker -rpath={folder}"
+    compiled = f"mkdir {folder} && {gputrace} library {folder} && nvcc -arch=native {HERE}/inside.cu {linked}"
+    return from_inside(name, f"{compiled} -o {folder}/inside && {folder}/inside")
+
+
 def train(name):
     # The shell prints the time at which the program has exited.
     command = f"sh -c 'python3 {YARDSTICK}/train.py 300 && date +%s%N'"
@@ -89,8 +102,11 @@ TOGETHER = {
     },
     "fork": lambda name: traced(name, f"{workloads} fork"),
     "contexts": lambda name: traced(name, f"{workloads} contexts"),
+    "reloads": lambda name: traced(name, f"{workloads} reloads"),
     "profiler": lambda name: traced(name, f"{workloads} profiler"),
     "cudarc": lambda name: counted(name, cudarc),
+    "inside-rust": lambda name: from_inside(name, cudarc),
+    "inside-c": from_inside_c,
     "features": lambda name: traced(name, features),
     "features-all": lambda name: traced(name, features, "--trace all --kinds +sync --cupti-finalize"),
     "features-whole": lambda name: traced(name, features, "--graphs whole"),

@@ -35,10 +35,10 @@ def slices(name, category, *arguments):
 
 
 def kernel_counts(name):
-    """Also checks that the run was complete, and that each launch has an arrow that leads forward."""
+    """Also checks that the run was complete, and that each launch has an arrow that leads forward to its kernel."""
     outcome = result(name)
     assert (outcome["status"], outcome["report"]["complete"], outcome["report"]["unmatched_ops"]) == (0, True, 0)
-    counts, [[untimed]], [[launches]], [[arrows]] = query(
+    counts, [[untimed]], [[launches]], [[arrows]], [[misnamed]] = query(
         name,
         "select name, count(*) from slice where category = 'kernel' group by name",
         "select count(*) from slice where category = 'kernel' and dur <= 0",
@@ -46,8 +46,10 @@ def kernel_counts(name):
            join (select id, parent_id from track) t on t.id = s.track_id
            where category in ('kernel', 'memcpy', 'memset', 'graph'))""",
         "select count(*) from flow join slice a on a.id = slice_out join slice b on b.id = slice_in where a.ts <= b.ts",
+        """select count(*) from flow join slice a on a.id = slice_out join slice b on b.id = slice_in
+           where extract_arg(a.arg_set_id, 'debug.kernel') != b.name""",
     )
-    assert (untimed, arrows) == (0, launches)
+    assert (untimed, arrows, misnamed) == (0, launches, 0)
     return dict(counts)
 
 
@@ -85,10 +87,22 @@ def test_each_framework_has_its_200_probes_and_the_floors_total(name, probe):
     assert (matching(counts, probe), sum(counts.values())) == (200, result(name)["floor_kernels"])
 
 
+@pytest.mark.parametrize("name", ["inside-rust", "inside-c"])
+def test_a_program_records_itself_after_cuda_has_started(name):
+    assert list(kernel_counts(name).values()) == [200]
+    assert [one["gpu_ops"] for one in result(name)["report"]["by_range"] if one["name"] == "increment"] == [200]
+
+
 def test_children_land_in_the_one_file():
     assert matching(kernel_counts("fork"), "cos_kernel") == 200
     assert slices("fork", "range") == [["parent"]]
     assert len(result("spawn")["report"]["devices"]) == 2
+
+
+def test_kernels_that_take_each_others_place_keep_their_own_names():
+    names = [f"kernel_{number:02}" for number in range(40)]
+    assert kernel_counts("reloads") == dict.fromkeys(names, 2)
+    assert [kernel for _, kernel in slices("reloads", "api", "kernel") if kernel][::2] == names
 
 
 def test_a_copy_between_two_contexts_is_recorded():

@@ -92,13 +92,35 @@ def on_fork():
         in_child("fork", LAUNCHES)
 
 
+def checked(status, *values):
+    assert int(status) == 0, status
+    return values[0] if values else None
+
+
+def on_reloads():
+    """Each kernel is unloaded before the next, which may so get its handle."""
+    from cuda.bindings import driver
+
+    checked(*driver.cuInit(0))
+    checked(*driver.cuCtxCreate(None, 0, 0))
+    for number in range(40):
+        name = b"kernel_%02d" % number
+        code = b".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry %s() { ret; }\n\0" % name
+        if number < 20:
+            loaded, unload = checked(*driver.cuModuleLoadData(code)), driver.cuModuleUnload
+            function = checked(*driver.cuModuleGetFunction(loaded, name))
+        else:
+            loaded, unload = checked(*driver.cuLibraryLoadData(code, [], [], 0, [], [], 0)), driver.cuLibraryUnload
+            function = checked(*driver.cuKernelGetFunction(checked(*driver.cuLibraryGetKernel(loaded, name))))
+        for _ in range(2):
+            checked(*driver.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0))
+        checked(*driver.cuCtxSynchronize())
+        checked(*unload(loaded))
+
+
 def on_contexts():
     """A second context switches on the records of peer copies in mid-run."""
     from cuda.bindings import driver
-
-    def checked(status, *values):
-        assert status == driver.CUresult.CUDA_SUCCESS, status
-        return values[0] if values else None
 
     probe(50)
     first, source = checked(*driver.cuCtxGetCurrent()), checked(*driver.cuMemAlloc(4096))

@@ -37,7 +37,7 @@ static const std::map<uint32_t, const char*> names = {
 #if CUDA_VERSION >= 12020
     NAMED(cuGraphExecNodeSetParams),
 #endif
-    NAMED(cuIpcOpenMemHandle_v2), NAMED(cuMemSetAccess),
+    NAMED(cuIpcOpenMemHandle_v2), NAMED(cuMemSetAccess), NAMED(cuModuleUnload), NAMED(cuLibraryUnload),
     NAMED(cuProfilerStart),  NAMED(cuProfilerStop)};
 
 struct Buffer {

@@ -142,6 +142,14 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle handle, unsigne
   return call(API(cuIpcOpenMemHandle_v2, address, handle, flags), [] { return CUDA_SUCCESS; });
 }
 
+CUresult cuModuleUnload(CUmodule module) {
+  return call(API(cuModuleUnload, module), [] { return CUDA_SUCCESS; });
+}
+
+CUresult cuLibraryUnload(CUlibrary library) {
+  return call(API(cuLibraryUnload, library), [] { return CUDA_SUCCESS; });
+}
+
 CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc* rights, size_t count) {
   return call(API(cuMemSetAccess, address, bytes, rights, count), [] { return CUDA_SUCCESS; });
 }

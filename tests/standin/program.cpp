@@ -72,6 +72,21 @@ static void calls() {
   cuCtxSynchronize();
 }
 
+// One handle and one address stand for kernel_a, kernel_b and so on. Then come more kernels than any table holds.
+static void reloads() {
+  static char name[] = "kernel_?";
+  static CUfunc_st reloaded = {name, 1000};
+  cuInit(0);
+  for (char letter : std::string("abacdefg")) {
+    name[7] = letter;
+    launch(2, nullptr, &reloaded);
+    letter % 2 ? cuModuleUnload(nullptr) : cuLibraryUnload(nullptr);
+  }
+  for (int i = 0; i < 6000; i++)
+    launch(2, nullptr, new CUfunc_st{(new std::string(std::to_string(i) + std::string(200, '.')))->c_str(), 1000});
+  cuCtxSynchronize();
+}
+
 static void copy_after(void (*reach_a_peer)()) {
   cuInit(0);
   reach_a_peer();
@@ -233,6 +248,7 @@ static CUptiResult subscribe() {
 int main(int, char** argv) {
   std::map<std::string, std::function<void()>> scenarios = {
       {"calls", calls},
+      {"reloads", reloads},
       {"graphs", graphs},
       {"ranges", ranges},
       {"hostile-names", hostile_names},

@@ -62,6 +62,19 @@ fn call_row(slice: &Slice) -> String {
 }
 
 #[test]
+fn a_launch_names_its_own_kernel_however_many_there_are_and_whatever_was_unloaded() {
+    let sandbox = stand_in!();
+    record(&sandbox, "", "reloads").is_complete();
+    let named = sandbox.slices(Category::Api).into_iter().filter_map(|slice| match slice.detail {
+        Detail::Call(call) => Some(call.kernel?.to_string()),
+        _ => None,
+    });
+    let reloaded = "abacdefg".chars().map(|letter| format!("kernel_{letter}"));
+    let kernels = reloaded.chain((0..6000).map(|number| format!("{number}{}", ".".repeat(200))));
+    assert_eq!(Vec::from_iter(named), Vec::from_iter(kernels.flat_map(|name| [name.clone(), name])));
+}
+
+#[test]
 fn one_binary_records_calls_and_work_on_cupti_12_and_13() {
     for release in ["12.0", "13.0"] {
         let Some(sandbox) = stand_in_for(release) else { return };

@@ -121,6 +121,10 @@ impl Collector for Results {
     fn lost(&self, reason: LossReason, count: u64) {
         self.next.lost(reason, count);
     }
+
+    fn shelve(&self, name: &[u8]) -> Option<&[u8]> {
+        self.next.shelve(name)
+    }
 }
 
 #[cfg(test)]

@@ -42,7 +42,8 @@ fn parameter_claims(header: &str) -> Vec<String> {
         let word = |Param(index, field)| {
             format!("{} && sizeof((({c_struct}*)0)->{field}) == 8", at(c_struct, field, 8 * index))
         };
-        let (size, stream) = calls::parameters(&call.replace("_ptsz", "").replace("_ptds", ""));
+        let versioned = call.replace("_ptsz", "").replace("_ptds", "");
+        let (size, stream) = calls::parameters(&versioned);
         match size {
             Size::Unknown => {}
             Size::Product(factors, _) => claims.extend(factors.iter().copied().map(word)),
@@ -60,6 +61,7 @@ fn parameter_claims(header: &str) -> Vec<String> {
             Stream::InLaunchConfig => claims.push(word(Param(0, "config"))),
             Stream::Unknown | Stream::Default => {}
         }
+        claims.extend(calls::function_parameter(&versioned).map(word));
         if call == "cuGraphExecNodeSetParams" {
             claims.extend([
                 word(Param(1, "hNode")),

@@ -1,8 +1,10 @@
 //! The records in a chunk: a tag, then fixed-width fields in the machine's byte order.
 //!
 //! A text is a length and either its bytes or the offset of equal bytes earlier in the chunk. So a chunk defines
-//! all the strings that it uses, and nothing grows when every range has a new name.
+//! the strings that it uses, and nothing grows when every range has a new name. Only a text that was put on the
+//! shelf is its offset there.
 
+use super::shelf::Shelf;
 use crate::{
     ApiCall, ApiReturn, ApiStatus, CallClass, CaptureId, CorrelationId, HostEvent, Label, MAX_TEXT_BYTES, NodeCaptures,
     Payload, Queue, RangeId, StackId, ThreadId, Timestamp, Work,
@@ -39,6 +41,8 @@ const CAPTURED: u8 = 14;
 const GRAPH: u8 = 15;
 
 const HAS_ARGS: u8 = 4;
+/// A bit of a text's length.
+const SHELVED: u32 = 1 << 31;
 const INLINE: u16 = u16::MAX;
 const NO_STREAM: u32 = u32::MAX;
 const NO_BYTES: u64 = u64::MAX;
@@ -67,6 +71,7 @@ pub struct Encoder<'a> {
     pub buffer: &'a mut [u8],
     pub used: usize,
     pub hints: &'a mut TextHints,
+    pub shelf: Shelf<'a>,
 }
 
 impl Encoder<'_> {
@@ -183,6 +188,10 @@ impl Encoder<'_> {
 
     #[inline(always)]
     fn text(&mut self, text: &[u8]) -> Option<()> {
+        if let Some(offset) = self.shelf.offset_of(text) {
+            self.put((text.len() as u32 | SHELVED).to_ne_bytes())?;
+            return self.put(offset.to_ne_bytes());
+        }
         let text = &text[..text.len().min(MAX_TEXT_BYTES + 1)];
         self.put((text.len() as u32).to_ne_bytes())?;
         if text.is_empty() {
@@ -228,11 +237,12 @@ fn same(a: &[u8], b: &[u8]) -> bool {
 pub struct Decoder<'a> {
     chunk: &'a [u8],
     rest: &'a [u8],
+    shelf: Shelf<'a>,
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(chunk: &'a [u8]) -> Self {
-        Self { chunk, rest: chunk }
+    pub fn new(chunk: &'a [u8], shelf: Shelf<'a>) -> Self {
+        Self { chunk, rest: chunk, shelf }
     }
 
     pub fn is_done(&self) -> bool {
@@ -303,10 +313,11 @@ impl<'a> Decoder<'a> {
 
     #[inline]
     fn text(&mut self) -> Option<&'a [u8]> {
-        let len = self.u32()? as usize;
-        if len == 0 {
-            return Some(&[]);
-        }
+        let len = match self.u32()? {
+            0 => return Some(&[]),
+            len if len & SHELVED != 0 => return self.shelf.get(self.u32()? as usize, (len & !SHELVED) as usize),
+            len => len as usize,
+        };
         match u16::from_ne_bytes(self.take()?) {
             INLINE => self.rest.split_off(..len),
             offset => self.chunk.get(offset.into()..)?.get(..len),

@@ -3,7 +3,7 @@
 //! It is a fixed number of chunks. A thread claims one and appends to it; the writer seals chunks, reads them in
 //! the order in which they were claimed, and frees them once their events are in the file. A thread that finds no
 //! free chunk drops its event and counts it. `protocol` says who may touch a chunk when, `codec` what is in one,
-//! and `region` where they live, beside the `panel`. The format is private: both ends are the same build.
+//! and `region` where they live, beside the `shelf` and the `panel`. The format is private: both ends are the same build.
 
 mod codec;
 mod droppers;
@@ -12,6 +12,7 @@ mod producer;
 mod protocol;
 mod reader;
 mod region;
+mod shelf;
 
 #[cfg(all(test, loom))]
 mod loom_tests;

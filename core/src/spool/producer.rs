@@ -61,6 +61,11 @@ impl Producer {
         }
     }
 
+    /// A copy of `text` that events can hold for nothing, if there is room for one.
+    pub fn shelve(&self, text: &[u8]) -> Option<&[u8]> {
+        (self.generation == guest::generation()).then(|| self.spool.shelf().add(text))?
+    }
+
     /// The usual case. Inlined into each hook, it keeps only the code for that hook's kind of event,
     /// which it can do because the event is a copy that nothing else sees.
     #[inline(always)]
@@ -73,7 +78,8 @@ impl Producer {
             return None;
         }
         // SAFETY: the chunk is Busy under this thread's lease, so nobody else touches it.
-        let mut encoder = Encoder { buffer: unsafe { &mut *chunk }, used: lease.used, hints };
+        let mut encoder =
+            Encoder { buffer: unsafe { &mut *chunk }, used: lease.used, hints, shelf: self.spool.shelf() };
         let written = encoder.event(thread, at, &event);
         let mut longer = lease;
         longer.used = written.map_or(lease.used, |()| encoder.used);
@@ -124,7 +130,7 @@ impl Producer {
             let mut lease = held.take().or_else(|| self.claim()).ok_or(Refusal::NoChunk)?;
             // SAFETY: the chunk is Busy under this thread's lease, so nobody else touches it.
             let buffer = unsafe { &mut *self.spool.chunk(lease.index) };
-            let mut encoder = Encoder { buffer, used: lease.used, hints: &mut cursor.hints };
+            let mut encoder = Encoder { buffer, used: lease.used, hints: &mut cursor.hints, shelf: self.spool.shelf() };
             let fits = (!cursor.dropped_last || encoder.gap(thread).is_some()) && encode(&mut encoder).is_some();
             if !fits && !fresh {
                 board.close(lease);
@@ -155,7 +161,8 @@ impl Producer {
     #[cold]
     fn write_in_fragments(&self, cursor: &mut Cursor, thread: ThreadId, at: Timestamp, event: &HostEvent<'_>) -> bool {
         let mut buffer = vec![0; MAX_RECORD_BYTES];
-        let mut encoder = Encoder { buffer: &mut buffer, used: 0, hints: &mut TextHints::new() };
+        let mut encoder =
+            Encoder { buffer: &mut buffer, used: 0, hints: &mut TextHints::new(), shelf: self.spool.shelf() };
         let Some(used) = encoder.event(thread, at, event).map(|()| encoder.used) else { return false };
         let pieces = buffer[..used].chunks(CHUNK_BYTES - MAX_FIXED_BYTES);
         let last = pieces.len() - 1;

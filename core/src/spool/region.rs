@@ -12,10 +12,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::droppers::{Droppers, Place};
 use super::protocol::{Board, Control, Slot};
+use super::shelf::{self, Shelf};
 use super::{CHUNK_BYTES, CHUNKS, DROPPERS, Panel};
 
 /// "gtspool" and the version of the format.
-const MAGIC: u64 = u64::from_le_bytes(*b"gtspool3");
+const MAGIC: u64 = u64::from_le_bytes(*b"gtspool4");
 
 /// All zeros is an empty spool.
 #[repr(C)]
@@ -26,6 +27,7 @@ struct Layout {
     droppers: [Place; DROPPERS],
     slots: [Slot; CHUNKS],
     chunks: [[u8; CHUNK_BYTES]; CHUNKS],
+    shelf: shelf::Storage,
 }
 
 pub struct Spool {
@@ -34,7 +36,7 @@ pub struct Spool {
     file: Option<File>,
 }
 
-// SAFETY: the mapping is reached only through atomics, and through chunks that the protocol lends to one side.
+// SAFETY: the mapping is reached only through atomics, the shelf, and chunks that the protocol lends to one side.
 unsafe impl Send for Spool {}
 // SAFETY: as above.
 unsafe impl Sync for Spool {}
@@ -108,6 +110,12 @@ impl Spool {
     pub(super) fn droppers(&self) -> Droppers<'_> {
         // SAFETY: as in `magic`.
         Droppers(unsafe { &(*self.layout.as_ptr()).droppers })
+    }
+
+    #[inline]
+    pub(super) fn shelf(&self) -> Shelf<'_> {
+        // SAFETY: the mapping lives as long as `self`, and nothing else reaches this part of it.
+        unsafe { Shelf::new(&raw mut (*self.layout.as_ptr()).shelf) }
     }
 
     /// The protocol says when the chunk may be read or written.

@@ -89,11 +89,32 @@ proptest! {
     }
 
     #[test]
-    fn any_bytes_decode_without_a_panic(tag in 0u8..14, rest in prop::collection::vec(0u8..4, 0..200)) {
-        let bytes = [vec![tag], rest].concat();
-        let mut decoder = Decoder::new(&bytes);
+    fn any_bytes_decode_without_a_panic(
+        tag in 0u8..14,
+        rest in prop::collection::vec(prop_oneof![8 => 0u8..4, 1 => Just(0x80)], 0..200),
+    ) {
+        let (bytes, spool) = ([vec![tag], rest].concat(), Spool::anonymous().unwrap());
+        let mut decoder = Decoder::new(&bytes, spool.shelf());
         prop_assert!(std::iter::from_fn(|| decoder.record()).count() <= bytes.len() / 5);
     }
+}
+
+#[test]
+fn shelved_names_take_no_room_in_a_chunk_and_outlive_their_process() {
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    let path = folder.path().join("spool");
+    let (producer, _) = ends(Spool::create(&path).unwrap());
+    let names = Vec::from_iter((0..=255).map(|byte| vec![byte; 4096]));
+    let shelved = Vec::from_iter(names.iter().map_while(|name| producer.shelve(name)));
+    assert_eq!(shelved.len(), shelf::SHELF_BYTES / 4096);
+
+    let launches = 10 * CHUNKS * CHUNK_BYTES / 4096;
+    let launch = |kernel| event(0, 0, b"launch", kernel);
+    shelved.iter().cycle().take(launches).for_each(|name| producer.append(THREAD, Timestamp(0), &launch(name)));
+    let mut expected = names[..shelved.len()].iter().cycle().take(launches);
+    Reader::new(Arc::new(Spool::open(&path).unwrap()))
+        .salvage(0, |item| assert_eq!(item, Spooled::Event(THREAD, Timestamp(0), launch(expected.next().unwrap()))));
+    assert_eq!(expected.next(), None);
 }
 
 #[test]
