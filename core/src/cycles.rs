@@ -61,9 +61,12 @@ impl Carrier {
         is_invariant: impl Fn() -> bool,
         clock: impl Fn() -> u64,
     ) -> u64 {
+        if !is_invariant() {
+            return clock();
+        }
         self.good_for_cycles.set(0);
         let (ns, took) = (clock(), counter().wrapping_sub(before));
-        if took > SLOWEST_READING_CYCLES || !is_invariant() {
+        if took > SLOWEST_READING_CYCLES {
             return ns;
         }
         let reading = Reading { cycles: before.wrapping_add(took / 2), ns };
