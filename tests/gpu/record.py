@@ -56,6 +56,14 @@ def from_inside_c(name):
     return from_inside(name, f"{compiled} -o {folder}/inside && {folder}/inside")
 
 
+def plugins(name):
+    nvcc, libraries = f"nvcc -arch=native -cudart shared {HERE}/plugins.cu", [build / "a.so", build / "b.so"]
+    for library in libraries:
+        run(f"{nvcc} -DKERNEL=kernel_{library.stem} -shared -Xcompiler -fPIC -o {library}")
+    run(f"{nvcc} -Xlinker -rpath=$(dirname $(readlink -f $(command -v nvcc)))/../lib64 -o {build}/plugins")
+    return traced(name, f"{build}/plugins {' '.join(map(str, libraries * 4))}", "--trace +cuLibraryUnload")
+
+
 def train(name):
     # The shell prints the time at which the program has exited.
     command = f"sh -c 'python3 {YARDSTICK}/train.py 300 && date +%s%N'"
@@ -103,6 +111,7 @@ TOGETHER = {
     "fork": lambda name: traced(name, f"{workloads} fork"),
     "contexts": lambda name: traced(name, f"{workloads} contexts"),
     "reloads": lambda name: traced(name, f"{workloads} reloads"),
+    "plugins": plugins,
     "profiler": lambda name: traced(name, f"{workloads} profiler"),
     "cudarc": lambda name: counted(name, cudarc),
     "inside-rust": lambda name: from_inside(name, cudarc),

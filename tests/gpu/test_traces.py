@@ -105,6 +105,11 @@ def test_kernels_that_take_each_others_place_keep_their_own_names():
     assert [kernel for _, kernel in slices("reloads", "api", "kernel") if kernel][::2] == names
 
 
+def test_the_runtime_unloads_a_closed_librarys_kernels_through_a_call_that_we_watch():
+    assert kernel_counts("plugins") == {"kernel_a": 8, "kernel_b": 8}
+    assert slices("plugins", "api").count(["cuLibraryUnload"]) >= 8
+
+
 def test_a_copy_between_two_contexts_is_recorded():
     assert matching(kernel_counts("contexts"), "cos_kernel") == 200
     assert [size for _, size in slices("contexts", "memcpy", "bytes")] == [4096]
