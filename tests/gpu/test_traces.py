@@ -121,8 +121,9 @@ def test_durations_agree_with_torch_profiler():
     by_position = defaultdict(list)
     for index, ((_, their_ns), [our_ns]) in enumerate(zip(theirs, ours, strict=True)):
         by_position[index % (len(theirs) // 30)].append((our_ns, their_ns))
-    medians = [tuple(map(statistics.median, zip(*pairs, strict=True))) for pairs in by_position.values()]
-    errors = [abs(our_ns / their_ns - 1) for our_ns, their_ns in medians if their_ns > 20_000]
+    # Means, because some kernels take one of two times, and a median jumps between them.
+    means = [tuple(map(statistics.mean, zip(*pairs, strict=True))) for pairs in by_position.values()]
+    errors = [abs(our_ns / their_ns - 1) for our_ns, their_ns in means if their_ns > 20_000]
     print(f"{len(errors)} kernels over 20 µs differ by at most {max(errors):.1%}")
     assert len(errors) > 20
     assert max(errors) <= 0.05
