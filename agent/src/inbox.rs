@@ -44,6 +44,7 @@ pub(crate) struct Mail {
     pub devices: Vec<Device>,
     pub libraries: Vec<Library>,
     pub notices: Vec<Notice>,
+    pub has_stale_names: bool,
 }
 
 impl Inbox {
@@ -104,6 +105,7 @@ impl Inbox {
                 let gauge = Gauge::Named(waiting.names.get(gauge.as_bytes()));
                 waiting.mail.samples.push(Sample { device, gauge, at, value });
             }
+            Event::StaleNames => waiting.mail.has_stale_names = true,
             Event::Device(device) => waiting.mail.devices.push(device.clone()),
             Event::Library(library) => waiting.mail.libraries.push(library.clone()),
             Event::Notice(notice) if waiting.mail.notices.contains(notice) => {}

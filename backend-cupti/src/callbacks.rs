@@ -139,7 +139,7 @@ impl Call<'_> {
         }
         let entering = self.data.site == sys::SITE_ENTER;
         if entering && watch == Watch::UnloadsCode {
-            self.shared.kernel_names.doubt_all();
+            self.shared.code_is_unloading();
         }
         let succeeded = !entering && self.status() == 0;
         if succeeded {

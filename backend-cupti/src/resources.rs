@@ -61,7 +61,7 @@ pub unsafe fn changed(shared: &Shared, id: u32, data: &ResourceData) {
         sys::CONTEXT_DESTROYED => {
             lock(&shared.contexts).retain(|&context| context != data.context as usize);
             shared.stream_epoch.fetch_add(1, Relaxed);
-            shared.kernel_names.doubt_all();
+            shared.code_is_unloading();
             record("context destroyed", &context_id);
         }
         sys::STREAM_CREATED => record("stream created", &stream_id),

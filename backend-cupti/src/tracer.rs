@@ -60,6 +60,12 @@ impl Shared {
         self.timed.load(Relaxed) & 1 << kind as u32 != 0
     }
 
+    /// CUPTI's records give a kernel that takes an unloaded one's place that one's name.
+    pub fn code_is_unloading(&self) {
+        self.kernel_names.doubt_all();
+        self.sinks.collector.record(&Event::StaleNames);
+    }
+
     pub fn switch_kind(&self, kind: ActivityKind, on: bool) -> Result<()> {
         let cupti_kinds: &[u32] = match kind {
             ActivityKind::Kernel if self.metrics.as_ref().is_some_and(Metrics::needs_serial_records) => {

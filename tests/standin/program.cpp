@@ -105,6 +105,13 @@ static std::pair<CUgraph, CUgraphExec> graph_of_three_kernels(CUstream stream) {
   return {graph, exec};
 }
 
+static void graph_after_reloads() {
+  reloads();
+  CUstream stream = new_stream();
+  cuGraphLaunch(graph_of_three_kernels(stream).second, stream);
+  cuCtxSynchronize();
+}
+
 // 3 + 3 + 2 kernels.
 static void graphs() {
   cuInit(0);
@@ -249,6 +256,7 @@ int main(int, char** argv) {
   std::map<std::string, std::function<void()>> scenarios = {
       {"calls", calls},
       {"reloads", reloads},
+      {"graph-after-reloads", graph_after_reloads},
       {"graphs", graphs},
       {"ranges", ranges},
       {"hostile-names", hostile_names},

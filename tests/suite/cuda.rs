@@ -62,16 +62,20 @@ fn call_row(slice: &Slice) -> String {
 }
 
 #[test]
-fn a_launch_names_its_own_kernel_however_many_there_are_and_whatever_was_unloaded() {
+fn launches_and_kernels_have_their_own_names_however_many_there_are_and_whatever_was_unloaded() {
     let sandbox = stand_in!();
-    record(&sandbox, "", "reloads").is_complete();
+    let doubt = "kernels in graphs may have wrong names";
+    record(&sandbox, "", "graph-after-reloads").is_complete().says(doubt);
+    assert!(!record(&sandbox, "", "reloads").is_complete().stderr.contains(doubt));
     let named = sandbox.slices(Category::Api).into_iter().filter_map(|slice| match slice.detail {
         Detail::Call(call) => Some(call.kernel?.to_string()),
         _ => None,
     });
     let reloaded = "abacdefg".chars().map(|letter| format!("kernel_{letter}"));
     let kernels = reloaded.chain((0..6000).map(|number| format!("{number}{}", ".".repeat(200))));
-    assert_eq!(Vec::from_iter(named), Vec::from_iter(kernels.flat_map(|name| [name.clone(), name])));
+    let expected = Vec::from_iter(kernels.flat_map(|name| [name.clone(), name]));
+    assert_eq!(Vec::from_iter(named), expected);
+    assert_eq!(Vec::from_iter(sandbox.slices(Category::Kernel).iter().map(|kernel| &*kernel.name)), expected);
 }
 
 #[test]

@@ -4,7 +4,9 @@ use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use gputrace_core::{Awaited, Call, CorrelationId, Detail, LossReason, Queue, Slice, Text, ThreadId, Timestamp, Work};
+use gputrace_core::{
+    Awaited, Call, CorrelationId, Detail, LossReason, OpKind, Queue, Slice, Text, ThreadId, Timestamp, Work,
+};
 
 use super::Output;
 use super::progress::Progress;
@@ -19,7 +21,9 @@ const SWEEPS_WITHOUT_WORK: u8 = 30;
 
 struct Launch {
     at: Timestamp,
+    /// The kernel's, if the call gave it, and otherwise the call's.
     name: Text,
+    names_kernel: bool,
     queue: Option<Queue>,
     thread: ThreadId,
     scope: Option<Rc<Scope>>,
@@ -38,6 +42,7 @@ impl Launch {
         Self {
             at,
             name,
+            names_kernel: false,
             queue: None,
             thread,
             scope,
@@ -90,6 +95,10 @@ pub struct Launches {
     /// Those of the launches that were taken over from another writer.
     ranges: HashMap<CorrelationId, Text>,
     last_sweep: Timestamp,
+    pub expects_stale_names: bool,
+    has_renamed: bool,
+    /// A graph's kernel came after a record had the wrong name. No launch says whether its own is right.
+    pub doubts_graph_names: bool,
 }
 
 impl Launches {
@@ -98,8 +107,9 @@ impl Launches {
         if self.table.len() >= MAX_LAUNCHES {
             self.evict_oldest(out);
         }
-        let launch = self.table.entry(call.correlation).or_insert_with(|| {
-            Launch::new(slice.start, call.kernel.as_ref().unwrap_or(&slice.name).clone(), thread, scope)
+        let launch = self.table.entry(call.correlation).or_insert_with(|| Launch {
+            names_kernel: call.kernel.is_some(),
+            ..Launch::new(slice.start, call.kernel.as_ref().unwrap_or(&slice.name).clone(), thread, scope)
         });
         launch.open_calls = launch.open_calls.saturating_add(1);
         launch.queue = call.queue.or(launch.queue);
@@ -138,6 +148,14 @@ impl Launches {
         let Entry::Occupied(mut entry) = self.table.entry(op.correlation) else { return false };
         let launch = entry.get_mut();
         op.arrow = launch.seen == 0;
+        match (&op.kind, op.graph) {
+            _ if !self.expects_stale_names => {}
+            (OpKind::Kernel(_), Some(_)) => self.doubts_graph_names |= self.has_renamed,
+            (OpKind::Kernel(_), None) if op.arrow && launch.names_kernel && slice.name != launch.name => {
+                (slice.name, self.has_renamed) = (launch.name.clone(), true);
+            }
+            _ => {}
+        }
         (launch.seen, launch.idle_sweeps) = (launch.seen.saturating_add(1), 0);
         match (slice.end, slice.track.queue(), &launch.scope) {
             (Some(end), Some(queue), Some(scope)) => scope.cover(queue, slice.start, end),

@@ -159,6 +159,10 @@ impl Timeline {
         self.out.slices.append(ops);
     }
 
+    pub fn expect_stale_names(&mut self) {
+        self.launches.expects_stale_names = true;
+    }
+
     pub fn add_memory(&mut self, changes: &mut Vec<(u32, Timestamp, i64)>) {
         self.memory.apply(changes, &mut self.out.samples);
     }
@@ -200,8 +204,15 @@ impl Timeline {
         (oldest, stream_stopped.into_iter().chain(call_stopped).min())
     }
 
-    pub fn stack_problems(&mut self) -> Vec<Error> {
-        self.stacks.as_mut().map(|stacks| stacks.problems(self.cutoff.is_some())).unwrap_or_default()
+    pub fn warnings(&mut self) -> Vec<Error> {
+        let mut warnings = self.stacks.as_mut().map_or(Vec::new(), |stacks| stacks.problems(self.cutoff.is_some()));
+        if std::mem::take(&mut self.launches.doubts_graph_names) {
+            warnings.push(Error::new(
+                "kernels in graphs may have wrong names: the GPU's library reuses those of kernels that were unloaded",
+                "Times, and names outside graphs, are right. Record without graphs to be sure of every name.",
+            ));
+        }
+        warnings
     }
 
     pub fn cut_off(&mut self, at: Timestamp) {

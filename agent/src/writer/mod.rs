@@ -113,11 +113,14 @@ impl Writer {
         let dropped = self.reader.spool().dropped();
         timeline.add_loss(LossReason::SpoolFull, dropped - std::mem::replace(&mut self.spool_drops_counted, dropped));
         self.inbox.take_losses().for_each(|(reason, count)| timeline.add_loss(reason, count));
+        if self.mail.has_stale_names {
+            timeline.expect_stale_names();
+        }
         timeline.add_ops(&mut self.mail.ops, drained);
         timeline.add_memory(&mut self.mail.memory);
         timeline.add_activities(&mut self.mail.activities);
         timeline.add_samples(&mut self.mail.samples);
-        self.mail.notices.extend(timeline.stack_problems().into_iter().map(Notice::warning));
+        self.mail.notices.extend(timeline.warnings().into_iter().map(Notice::warning));
         let learned = self.read_facts(now);
 
         let open = self.ledger.timeline.end_round(now);

@@ -78,8 +78,8 @@ impl Producer {
             return None;
         }
         // SAFETY: the chunk is Busy under this thread's lease, so nobody else touches it.
-        let mut encoder =
-            Encoder { buffer: unsafe { &mut *chunk }, used: lease.used, hints, shelf: self.spool.shelf() };
+        let buffer = unsafe { &mut *chunk };
+        let mut encoder = Encoder { buffer, used: lease.used, hints, shelf: self.spool.shelf() };
         let written = encoder.event(thread, at, &event);
         let mut longer = lease;
         longer.used = written.map_or(lease.used, |()| encoder.used);
