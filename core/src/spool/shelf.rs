@@ -48,8 +48,10 @@ impl<'a> Shelf<'a> {
 
     #[inline]
     pub fn get(self, offset: usize, len: usize) -> Option<&'a [u8]> {
+        // SAFETY: the reference covers an atomic alone.
+        let used = unsafe { (*self.0).used.load(Relaxed) }.min(SHELF_BYTES as u64) as usize;
         // SAFETY: the bytes lie on the shelf, and a record points only to those that were written before it.
-        (offset.checked_add(len)? <= SHELF_BYTES)
+        (len <= LONGEST_TEXT_BYTES && offset.checked_add(len)? <= used)
             .then(|| unsafe { std::slice::from_raw_parts(self.0.cast::<u8>().add(offset), len) })
     }
 }

@@ -100,6 +100,16 @@ proptest! {
 }
 
 #[test]
+fn the_shelf_gives_nothing_that_was_not_put_on_it() {
+    let spool = Spool::anonymous().unwrap();
+    spool.shelf().add(b"kernel");
+    assert_eq!(
+        [(0, 6), (0, 7), (6, 1)].map(|(at, len)| spool.shelf().get(at, len)),
+        [Some(&b"kernel"[..]), None, None]
+    );
+}
+
+#[test]
 fn shelved_names_take_no_room_in_a_chunk_and_outlive_their_process() {
     let folder = tempfile::tempdir_in("/dev/shm").unwrap();
     let path = folder.path().join("spool");
