@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use gputrace_core::guest::lock;
 use gputrace_core::spool::{Producer, Spool};
 use gputrace_core::{
-    Clock, Collector, Config, Detail, Device, Event, Gauge, GpuOp, Library, LossReason, Notice, Op, OpKind, Sample,
-    Slice, Timestamp, Track,
+    Clock, Collector, Config, Counters, Detail, Device, Event, Gauge, GpuOp, Library, LossReason, Notice, Op, OpKind,
+    Sample, Slice, Timestamp, Track, demangle,
 };
 
 use crate::gate::Gate;
@@ -15,6 +15,7 @@ use crate::names::Names;
 
 /// A backend that delivers more than this between two of the writer's rounds loses the rest.
 const MAX_WAITING: usize = 1 << 18;
+const NEVER: u64 = u64::MAX;
 
 pub struct Inbox {
     producer: Producer,
@@ -23,6 +24,7 @@ pub struct Inbox {
     /// The program's threads take this lock only for rare things, such as a notice.
     waiting: Mutex<Waiting>,
     lost: [AtomicU64; LossReason::ALL.len()],
+    stale_names_since: AtomicU64,
 }
 
 /// The writer changes it for every record, so it shares no cache line with what the program's threads use.
@@ -44,7 +46,6 @@ pub(crate) struct Mail {
     pub devices: Vec<Device>,
     pub libraries: Vec<Library>,
     pub notices: Vec<Notice>,
-    pub has_stale_names: bool,
 }
 
 impl Inbox {
@@ -53,7 +54,8 @@ impl Inbox {
         let producer = Producer::new(spool.clone(), wake.clone());
         let gate = Gate::new(&config.schedule, clock, spool.clone(), wake);
         let waiting = Waiting { mail: Mail::default(), kernel_names: Names::demangling(), names: Names::plain() };
-        Self { producer, spool, gate, waiting: Mutex::new(waiting), lost: Default::default() }
+        let stale_names_since = AtomicU64::new(NEVER);
+        Self { producer, spool, gate, waiting: Mutex::new(waiting), lost: Default::default(), stale_names_since }
     }
 
     /// Swaps the waiting mail for `empty`, whose memory is then used again.
@@ -65,28 +67,18 @@ impl Inbox {
         LossReason::ALL.iter().zip(&self.lost).map(|(&reason, count)| (reason, count.swap(0, Relaxed)))
     }
 
+    pub(crate) fn stale_names_since(&self) -> Option<Timestamp> {
+        Some(Timestamp(self.stale_names_since.load(Relaxed))).filter(|since| since.0 != NEVER)
+    }
+
     #[inline(never)]
     fn keep(&self, event: &Event<'_>) {
         let waiting = &mut *lock(&self.waiting);
-        let Mail { ops, activities, memory, samples, .. } = &waiting.mail;
-        let full = ops.len() + activities.len() + memory.len() + samples.len() >= MAX_WAITING;
         match *event {
-            Event::Host { .. } | Event::Profiler { .. } => {}
-            Event::Op(_) | Event::Measured(..) | Event::Activity(_) | Event::Memory { .. } | Event::Sample { .. }
-                if full =>
-            {
+            Event::Host { .. } | Event::Profiler { .. } | Event::StaleNames(_) | Event::Op(_) | Event::Measured(..) => {
+            }
+            Event::Activity(_) | Event::Memory { .. } | Event::Sample { .. } if waiting.mail.is_full() => {
                 self.lost(LossReason::WriterBehind, 1)
-            }
-            Event::Op(op) => {
-                let slice = waiting.slice_of(&op);
-                waiting.mail.ops.push(slice);
-            }
-            Event::Measured(op, counters) => {
-                let mut slice = waiting.slice_of(&op);
-                if let Detail::Op(op) = &mut slice.detail {
-                    op.counters = Some(counters.clone());
-                }
-                waiting.mail.ops.push(slice);
             }
             Event::Activity(activity) => {
                 let args = activity.args.iter().map(|&(name, value)| (waiting.names.get(name.as_bytes()), value));
@@ -105,25 +97,35 @@ impl Inbox {
                 let gauge = Gauge::Named(waiting.names.get(gauge.as_bytes()));
                 waiting.mail.samples.push(Sample { device, gauge, at, value });
             }
-            Event::StaleNames => waiting.mail.has_stale_names = true,
             Event::Device(device) => waiting.mail.devices.push(device.clone()),
             Event::Library(library) => waiting.mail.libraries.push(library.clone()),
             Event::Notice(notice) if waiting.mail.notices.contains(notice) => {}
             Event::Notice(notice) => waiting.mail.notices.push(notice.clone()),
         }
     }
-}
 
-impl Waiting {
-    #[inline]
-    fn slice_of(&mut self, op: &GpuOp<'_>) -> Slice {
+    #[inline(never)]
+    fn keep_op(&self, op: &GpuOp<'_>, counters: Option<&Arc<Counters>>) {
+        let mut waiting = lock(&self.waiting);
+        if waiting.mail.is_full() {
+            return self.lost(LossReason::WriterBehind, 1);
+        }
         let name = match op.kind {
-            OpKind::Kernel(_) => self.kernel_names.get(op.name),
-            OpKind::Memcpy(copy) => self.names.get(["Memcpy ", copy.direction.name()].concat().as_bytes()),
-            OpKind::Memset { .. } => self.names.get(b"Memset"),
-            OpKind::Graph => self.names.get(format!("Graph {}", op.graph.map_or(0, |node| node.graph)).as_bytes()),
+            OpKind::Kernel(_) => match waiting.kernel_names.find(op.name) {
+                Some(name) => name,
+                None => {
+                    // Demangling may wait for the loader's lock, whose holder may have a notice for us.
+                    drop(waiting);
+                    let name = demangle(op.name);
+                    waiting = lock(&self.waiting);
+                    waiting.kernel_names.insert(op.name, name)
+                }
+            },
+            OpKind::Memcpy(copy) => waiting.names.get(["Memcpy ", copy.direction.name()].concat().as_bytes()),
+            OpKind::Memset { .. } => waiting.names.get(b"Memset"),
+            OpKind::Graph => waiting.names.get(format!("Graph {}", op.graph.map_or(0, |node| node.graph)).as_bytes()),
         };
-        Slice {
+        waiting.mail.ops.push(Slice {
             track: Track::Stream(op.queue),
             name,
             start: op.time.unwrap_or_default().0,
@@ -134,9 +136,15 @@ impl Waiting {
                 graph: op.graph,
                 capture: None,
                 arrow: false,
-                counters: None,
+                counters: counters.cloned(),
             }),
-        }
+        });
+    }
+}
+
+impl Mail {
+    fn is_full(&self) -> bool {
+        self.ops.len() + self.activities.len() + self.memory.len() + self.samples.len() >= MAX_WAITING
     }
 }
 
@@ -149,6 +157,9 @@ impl Collector for Inbox {
                 self.producer.append(*thread, *at, what);
             }
             Event::Profiler { starts } => self.gate.profiler(*starts),
+            Event::StaleNames(since) => _ = self.stale_names_since.fetch_min(since.0, Relaxed),
+            Event::Op(op) => self.keep_op(op, None),
+            Event::Measured(op, counters) => self.keep_op(op, Some(counters)),
             _ => self.keep(event),
         }
     }

@@ -24,7 +24,12 @@ impl Names {
 
     #[inline]
     pub fn get(&mut self, raw: &[u8]) -> Text {
-        self.known.get(raw).cloned().unwrap_or_else(|| self.add(raw))
+        self.find(raw).unwrap_or_else(|| self.insert(raw, (self.convert)(raw)))
+    }
+
+    #[inline]
+    pub fn find(&self, raw: &[u8]) -> Option<Text> {
+        self.known.get(raw).cloned()
     }
 
     /// `None` for empty bytes.
@@ -33,12 +38,11 @@ impl Names {
         (!raw.is_empty()).then(|| self.get(raw))
     }
 
-    fn add(&mut self, raw: &[u8]) -> Text {
+    pub fn insert(&mut self, raw: &[u8], text: Text) -> Text {
         if self.bytes > MAX_TABLE_BYTES {
             self.known.clear();
             self.bytes = 0;
         }
-        let text = (self.convert)(raw);
         self.bytes += raw.len() + text.len() + ENTRY_BYTES;
         self.known.insert(raw.into(), text.clone());
         text

@@ -63,7 +63,7 @@ impl Shared {
     /// CUPTI's records give a kernel that takes an unloaded one's place that one's name.
     pub fn code_is_unloading(&self) {
         self.kernel_names.doubt_all();
-        self.sinks.collector.record(&Event::StaleNames);
+        self.sinks.collector.record(&Event::StaleNames(self.sinks.clock.now()));
     }
 
     pub fn switch_kind(&self, kind: ActivityKind, on: bool) -> Result<()> {

@@ -45,8 +45,8 @@ pub enum Event<'a> {
     Device(&'a Device),
     Library(&'a Library),
     Notice(&'a Notice),
-    /// From now on a kernel may come with the name of one that was unloaded. Its launch has the right one.
-    StaleNames,
+    /// A kernel launched after this may come with the name of one that was unloaded. Its launch has the right one.
+    StaleNames(Timestamp),
     /// The calling thread asks for profiling to start or to stop, as with `cudaProfilerStart`.
     Profiler {
         starts: bool,

@@ -111,6 +111,7 @@ TOGETHER = {
     "fork": lambda name: traced(name, f"{workloads} fork"),
     "contexts": lambda name: traced(name, f"{workloads} contexts"),
     "reloads": lambda name: traced(name, f"{workloads} reloads"),
+    "reloads-in-graphs": lambda name: traced(name, f"{workloads} reloads_in_graphs"),
     "plugins": plugins,
     "profiler": lambda name: traced(name, f"{workloads} profiler"),
     "cudarc": lambda name: counted(name, cudarc),

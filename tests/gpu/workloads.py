@@ -97,12 +97,13 @@ def checked(status, *values):
     return values[0] if values else None
 
 
-def on_reloads():
+def on_reloads(in_graphs=False):
     """Each kernel is unloaded before the next, which may so get its handle."""
     from cuda.bindings import driver
 
     checked(*driver.cuInit(0))
     checked(*driver.cuCtxCreate(None, 0, 0))
+    stream = checked(*driver.cuStreamCreate(0))
     for number in range(40):
         name = b"kernel_%02d" % number
         code = b".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry %s() { ret; }\n\0" % name
@@ -112,10 +113,23 @@ def on_reloads():
         else:
             loaded, unload = checked(*driver.cuLibraryLoadData(code, [], [], 0, [], [], 0)), driver.cuLibraryUnload
             function = checked(*driver.cuKernelGetFunction(checked(*driver.cuLibraryGetKernel(loaded, name))))
+        if in_graphs:
+            checked(*driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL))
         for _ in range(2):
-            checked(*driver.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0))
+            checked(*driver.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, 0, 0))
+        if in_graphs:
+            graph = checked(*driver.cuStreamEndCapture(stream))
+            executable = checked(*driver.cuGraphInstantiate(graph, 0))
+            checked(*driver.cuGraphLaunch(executable, stream))
         checked(*driver.cuCtxSynchronize())
+        if in_graphs:
+            checked(*driver.cuGraphExecDestroy(executable))
+            checked(*driver.cuGraphDestroy(graph))
         checked(*unload(loaded))
+
+
+def on_reloads_in_graphs():
+    on_reloads(in_graphs=True)
 
 
 def on_contexts():

@@ -1,5 +1,6 @@
 // CUDA programs for the stand-in driver: `program SCENARIO`. Each prints "done" if it ran unharmed.
 // Built with OWN_PROFILER, it links CUPTI as PyTorch does.
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <nvtx3/nvToolsExt.h>
 #include <nvtx3/nvToolsExtCuda.h>
@@ -250,6 +251,20 @@ static CUptiResult subscribe() {
   CUpti_SubscriberHandle handle;
   return cuptiSubscribe(&handle, [](void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {}, nullptr);
 }
+
+// The writer meets its first mangled name while we hold the loader's lock. Then we have news for it.
+static void profiler_in_destructor() {
+  cuInit(0);
+  void* plugin = dlopen("plugin.so", RTLD_NOW);
+  *static_cast<void (**)()>(dlsym(plugin, "on_close")) = [] {
+    start_and_launch(200);
+    usleep(500000);
+    cuLibraryUnload(nullptr);
+    subscribe();
+  };
+  alarm(30);
+  dlclose(plugin);
+}
 #endif
 
 int main(int, char** argv) {
@@ -257,6 +272,8 @@ int main(int, char** argv) {
       {"calls", calls},
       {"reloads", reloads},
       {"graph-after-reloads", graph_after_reloads},
+      {"graph-before-unload", [] { graphs(), cuModuleUnload(nullptr); }},
+      {"graph-after-unload", [] { cuInit(0), cuModuleUnload(nullptr), graphs(); }},
       {"graphs", graphs},
       {"ranges", ranges},
       {"hostile-names", hostile_names},
@@ -278,6 +295,7 @@ int main(int, char** argv) {
       {"killed", [] { nvtxRangePushA("open"), start_and_launch(200), raise(SIGKILL); }},
 #ifdef OWN_PROFILER
       {"profiler-second", [] { start_and_launch(100), subscribe(), subscribe(), start_and_launch(100); }},
+      {"profiler-in-destructor", profiler_in_destructor},
       {"profiler-first", [] { subscribe(), start_and_launch(200); }},
 #endif
   };

@@ -17,6 +17,7 @@ fn build(release: &str) -> Option<PathBuf> {
     let targets = [
         ("driver.cpp", "-shared -fPIC -Wl,-soname,libcuda.so.1 -o libcuda.so.1".to_owned()),
         ("cupti.cpp", format!("-shared -fPIC -Wl,-soname,{cupti} libcuda.so.1 -o cupti/{cupti}")),
+        ("plugin.cpp", "-shared -fPIC -o plugin.so".into()),
         ("program.cpp", "libcuda.so.1 -pthread -ldl -o program".into()),
         ("program.cpp", format!("-DOWN_PROFILER libcuda.so.1 cupti/{cupti} -pthread -ldl -Wl,-z,now -o profiled")),
     ];
@@ -62,11 +63,29 @@ fn call_row(slice: &Slice) -> String {
 }
 
 #[test]
+fn names_that_no_launch_confirms_are_doubted_after_an_unload() {
+    let sandbox = stand_in!();
+    for (options, scenario, is_doubted) in [
+        ("", "graph-after-reloads", true),
+        ("", "graph-after-unload", true),
+        ("--trace none", "reloads", true),
+        ("", "graph-before-unload", false),
+        ("", "reloads", false),
+    ] {
+        let said = record(&sandbox, options, scenario).stderr;
+        assert_eq!(said.contains("names of kernels that were unloaded"), is_doubted, "{scenario}: {said}");
+    }
+}
+
+#[test]
+fn a_thread_that_holds_the_loaders_lock_never_waits_for_the_writer() {
+    record(&stand_in!(), "--trace none", "profiler-in-destructor").says("torch.profiler").says("200 x 1.00");
+}
+
+#[test]
 fn launches_and_kernels_have_their_own_names_however_many_there_are_and_whatever_was_unloaded() {
     let sandbox = stand_in!();
-    let doubt = "kernels in graphs may have wrong names";
-    record(&sandbox, "", "graph-after-reloads").is_complete().says(doubt);
-    assert!(!record(&sandbox, "", "reloads").is_complete().stderr.contains(doubt));
+    record(&sandbox, "", "reloads").is_complete();
     let named = sandbox.slices(Category::Api).into_iter().filter_map(|slice| match slice.detail {
         Detail::Call(call) => Some(call.kernel?.to_string()),
         _ => None,

@@ -11,6 +11,7 @@ use gputrace_core::{
 use super::Output;
 use super::progress::Progress;
 use super::projection::Scope;
+use super::stale_names::StaleNames;
 
 const MAX_LAUNCHES: usize = 1 << 18;
 const MAX_UNTIMED_NAMED: usize = 1 << 16;
@@ -95,10 +96,7 @@ pub struct Launches {
     /// Those of the launches that were taken over from another writer.
     ranges: HashMap<CorrelationId, Text>,
     last_sweep: Timestamp,
-    pub expects_stale_names: bool,
-    has_renamed: bool,
-    /// A graph's kernel came after a record had the wrong name. No launch says whether its own is right.
-    pub doubts_graph_names: bool,
+    pub stale_names: StaleNames,
 }
 
 impl Launches {
@@ -145,16 +143,18 @@ impl Launches {
     #[inline]
     pub fn join(&mut self, slice: &mut Slice, out: &mut Output) -> bool {
         let Detail::Op(op) = &mut slice.detail else { return false };
-        let Entry::Occupied(mut entry) = self.table.entry(op.correlation) else { return false };
+        let is_kernel = matches!(op.kind, OpKind::Kernel(_));
+        let Entry::Occupied(mut entry) = self.table.entry(op.correlation) else {
+            if is_kernel {
+                self.stale_names.correct(&mut slice.name, slice.start, None);
+            }
+            return false;
+        };
         let launch = entry.get_mut();
         op.arrow = launch.seen == 0;
-        match (&op.kind, op.graph) {
-            _ if !self.expects_stale_names => {}
-            (OpKind::Kernel(_), Some(_)) => self.doubts_graph_names |= self.has_renamed,
-            (OpKind::Kernel(_), None) if op.arrow && launch.names_kernel && slice.name != launch.name => {
-                (slice.name, self.has_renamed) = (launch.name.clone(), true);
-            }
-            _ => {}
+        if is_kernel {
+            let is_named = op.arrow && launch.names_kernel && op.graph.is_none();
+            self.stale_names.correct(&mut slice.name, launch.at, is_named.then_some(&launch.name));
         }
         (launch.seen, launch.idle_sweeps) = (launch.seen.saturating_add(1), 0);
         match (slice.end, slice.track.queue(), &launch.scope) {

@@ -8,6 +8,7 @@ mod memory;
 mod progress;
 mod projection;
 mod skew;
+mod stale_names;
 mod threads;
 mod windows;
 
@@ -159,8 +160,8 @@ impl Timeline {
         self.out.slices.append(ops);
     }
 
-    pub fn expect_stale_names(&mut self) {
-        self.launches.expects_stale_names = true;
+    pub fn expect_stale_names(&mut self, since: Option<Timestamp>) {
+        self.launches.stale_names.since = since;
     }
 
     pub fn add_memory(&mut self, changes: &mut Vec<(u32, Timestamp, i64)>) {
@@ -206,12 +207,7 @@ impl Timeline {
 
     pub fn warnings(&mut self) -> Vec<Error> {
         let mut warnings = self.stacks.as_mut().map_or(Vec::new(), |stacks| stacks.problems(self.cutoff.is_some()));
-        if std::mem::take(&mut self.launches.doubts_graph_names) {
-            warnings.push(Error::new(
-                "kernels in graphs may have wrong names: the GPU's library reuses those of kernels that were unloaded",
-                "Times, and names outside graphs, are right. Record without graphs to be sure of every name.",
-            ));
-        }
+        warnings.extend(self.launches.stale_names.take_warning());
         warnings
     }
 

@@ -113,9 +113,7 @@ impl Writer {
         let dropped = self.reader.spool().dropped();
         timeline.add_loss(LossReason::SpoolFull, dropped - std::mem::replace(&mut self.spool_drops_counted, dropped));
         self.inbox.take_losses().for_each(|(reason, count)| timeline.add_loss(reason, count));
-        if self.mail.has_stale_names {
-            timeline.expect_stale_names();
-        }
+        timeline.expect_stale_names(self.inbox.stale_names_since());
         timeline.add_ops(&mut self.mail.ops, drained);
         timeline.add_memory(&mut self.mail.memory);
         timeline.add_activities(&mut self.mail.activities);
