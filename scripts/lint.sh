@@ -16,8 +16,11 @@ cargo clippy --locked --workspace --all-targets -- -D warnings
 scripts/setup-tools.sh hip
 HIP_PATH=$PWD/target/tools/hip/6.2 cargo clippy --locked --manifest-path tests/rocm/hip-sys/Cargo.toml \
   --examples --target-dir target -- -D warnings
+# Optimising what each feature rebuilds would take most of the time.
+export CARGO_PROFILE_AGENT_OPT_LEVEL=0 CARGO_PROFILE_AGENT_LTO=off CARGO_PROFILE_AGENT_CODEGEN_UNITS=16
+quick=(--config profile.dev.package.gputrace.opt-level=0 --config profile.dev.package.gputrace-agent.opt-level=0)
 for features in '' cuda rocm; do
   only=(--locked -p gputrace --no-default-features --features "$features")
   cargo clippy "${only[@]}" -- -D warnings
-  cargo run "${only[@]}" -- demo -o target/features.pftrace >/dev/null
+  cargo run "${quick[@]}" "${only[@]}" -- demo -o target/features.pftrace >/dev/null
 done

@@ -2,7 +2,9 @@
 # Fetches the outside tools and runs every test that needs no GPU.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-scripts/setup-tools.sh
+scripts/setup-tools.sh &
+cargo test --workspace --locked --no-run || { wait; exit 1; }
+wait $!
 # Many tests mostly wait, for a window or a hang.
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 1))}
 cargo test --workspace --locked --no-fail-fast
