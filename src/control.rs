@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use gputrace_agent::{Alarm, Run, process_exists};
+use gputrace_agent::{Run, process_exists};
 use gputrace_core::spool::Spool;
 use gputrace_core::{Error, Result};
 
@@ -40,7 +40,7 @@ pub fn dump(args: &DumpArgs) -> Result<u8> {
 }
 
 fn save(run: &Run, command: &str, rename: &dyn Fn(&Path) -> PathBuf) -> u8 {
-    let saved = run.snapshot(&Alarm { at: run.plan.clock.now(), reason: format!("`{command}` asked for it") }, rename);
+    let saved = run.snapshot_now(format!("`{command}` asked for it"), rename);
     if saved.processes.is_empty() && saved.failures.is_empty() {
         text::say("no trace was written: the program has not started its GPU yet");
     } else {

@@ -13,6 +13,7 @@ use gputrace_core::{Batch, Timestamp, Track};
 use crate::PartFile;
 
 const GENERATIONS: u64 = 8;
+const OPEN_ATTEMPTS: usize = 3;
 /// Work is written later than its launch, so up to this much more is kept than was asked for.
 const LONGEST_MARGIN_NS: u64 = 300_000_000;
 
@@ -91,6 +92,12 @@ pub struct Generations {
 
 impl Generations {
     pub fn open(first: &Path) -> Self {
+        // A short ring can remove its newest file between the listing and the opening.
+        let files = (0..OPEN_ATTEMPTS).map(|_| Self::open_listed(first)).find(|files| !files.is_empty());
+        Self { first: first.into(), files: files.unwrap_or_default() }
+    }
+
+    fn open_listed(first: &Path) -> BTreeMap<u64, File> {
         let numbers =
             first.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().filter_map(|entry| {
                 let path = entry.ok()?.path();
@@ -98,9 +105,7 @@ impl Generations {
                 number.or(Some(0)).filter(|&number| path == path_of(first, number))
             });
         // Back from the newest, for as long as there is no hole.
-        let opened =
-            (0..=numbers.max().unwrap_or(0)).rev().map_while(|n| Some((n, File::open(path_of(first, n)).ok()?)));
-        Self { first: first.into(), files: opened.collect() }
+        (0..=numbers.max().unwrap_or(0)).rev().map_while(|n| Some((n, File::open(path_of(first, n)).ok()?))).collect()
     }
 
     /// Takes hold of those that have been added since.

@@ -125,6 +125,9 @@ fn why_no_work(recording: &Recording, config: &Config) -> String {
             let cause = if opened { "Move the window, or widen it.".into() } else { why_no_window(config) };
             return format!("none was launched inside a window. {cause}");
         }
+        if config.ring.is_some() {
+            return "the ring held none from that moment. If the program ran any, give --ring a longer span.".into();
+        }
         return "the program started a GPU runtime but ran nothing on it. Check that it reaches its GPU code, and --kinds.".into();
     }
     match doctor::obstacle() {

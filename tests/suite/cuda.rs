@@ -313,6 +313,11 @@ fn a_program_with_no_gpu_work_is_told_why() {
 }
 
 #[test]
+fn an_empty_ring_does_not_claim_that_the_program_ran_nothing() {
+    record(&stand_in!(), "--ring 1s", "no-work").says("give --ring a longer span");
+}
+
+#[test]
 fn a_second_profiler_gets_one_message_whichever_comes_first() {
     record(&stand_in!(), "", "profiler-second").is_complete().says("torch.profiler").says("200 GPU operations");
     record(&stand_in!(), "", "profiler-first").says("Another profiler is attached").says("no trace was written");

@@ -126,6 +126,17 @@ fn a_ring_that_keeps_wrapping_is_dumped_whole(gpu: Gpu, sandbox: &Sandbox) {
 }
 
 #[test]
+fn a_dump_that_waits_while_the_ring_goes_round_still_holds_work() {
+    let sandbox = Sandbox::new();
+    let recording = sandbox.start("--ring 20ms --flush-period 2ms", &Gpu::Mock.ordeal("steps", FOREVER));
+    recording.let_run(1000);
+    // The turn is held for a second, as by another dump.
+    let script = r#"cd .gputrace-* && exec 9>turn && cd .. && flock 9 && { sleep 1 & } && exec 9>&- "$GPUTRACE" dump"#;
+    sandbox.shell(script).is_complete();
+    assert!(assert_accounted_for(&sandbox.path("gputrace.dump1.pftrace")) > 0);
+}
+
+#[test]
 fn a_folder_with_dumps_counts_each_event_once() {
     let sandbox = Sandbox::new();
     let recording = sandbox.write("traces/notes", "").start("-o 'traces/t.%p'", &Gpu::Mock.ordeal("steps", FOREVER));

@@ -19,7 +19,7 @@ use gputrace_core::{Config, DriverHook, Error, GpuTracer, Process, ProcessKey, R
 use crate::ledger::OnBatch;
 use crate::session::{Session, complain};
 use crate::writer::Take;
-use crate::{Alarm, OutputPattern, Plan, Recording, Run, output};
+use crate::{OutputPattern, Plan, Recording, Run, output};
 use joining::prepare;
 
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
@@ -121,8 +121,7 @@ pub fn dump(output: &Path) -> Result<bool> {
     let here = std::env::current_dir().unwrap_or_default();
     let output = OutputPattern::parse(output, &here)?.expand(std::process::id(), &run.host);
     let output = output::checked(&output)?;
-    let alarm = Alarm { at: run.plan.clock.now(), reason: "the program asked for it".into() };
-    let recording = unless_failed(run.snapshot(&alarm, &|_| output.clone()))?;
+    let recording = unless_failed(run.snapshot_now("the program asked for it".into(), &|_| output.clone()))?;
     if recording.files.is_empty() {
         return Err(Error::new("nothing has been recorded yet, so no trace was written", "Dump later."));
     }

@@ -52,10 +52,20 @@ impl Subject {
 impl Run {
     /// `rename` gives the file for each of the recording's outputs.
     pub fn snapshot(&self, alarm: &Alarm, rename: &dyn Fn(&Path) -> PathBuf) -> Recording {
+        self.save(|_| alarm.clone(), rename)
+    }
+
+    /// As of the moment when its files are held: a ring may go round while this waits for its turn.
+    pub fn snapshot_now(&self, reason: String, rename: &dyn Fn(&Path) -> PathBuf) -> Recording {
+        self.save(|at| Alarm { at, reason }, rename)
+    }
+
+    fn save(&self, alarm_at: impl FnOnce(Timestamp) -> Alarm, rename: &dyn Fn(&Path) -> PathBuf) -> Recording {
         let (plan, _turn) = (&self.plan, self.take_turn());
         let subject = |info| Subject { files: parts::files_of(plan, &info), spool: plan.spool_of(&info), info };
         let mut subjects = Vec::from_iter(plan.parts().into_iter().map(subject));
         let (began, asked_at) = (Instant::now(), plan.clock.now());
+        let alarm = &alarm_at(asked_at);
         while subjects.iter().filter_map(|one| one.patience(alarm, asked_at)).max() > Some(began.elapsed()) {
             std::thread::sleep(Duration::from_millis(5));
             subjects.iter_mut().for_each(|subject| subject.files.follow());
