@@ -40,7 +40,7 @@ pub fn dump(args: &DumpArgs) -> Result<u8> {
 }
 
 fn save(run: &Run, command: &str, rename: &dyn Fn(&Path) -> PathBuf) -> u8 {
-    let saved = run.snapshot_now(format!("`{command}` asked for it"), rename);
+    let saved = run.snapshot(format!("`{command}` asked for it"), rename);
     if saved.processes.is_empty() && saved.failures.is_empty() {
         text::say("no trace was written: the program has not started its GPU yet");
     } else {

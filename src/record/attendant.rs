@@ -56,10 +56,13 @@ impl<'a> Attendant<'a> {
             return self.show_once(&Notice::warning(refusal));
         };
         self.dumps_left = left;
-        let alarm = Alarm { at: self.dumped_until, ..alarm };
-        let dump = self.run.snapshot(&alarm, &|path| output::numbered(path, "dump"));
+        let dump = self.run.snapshot(alarm.reason.clone(), &|path| output::numbered(path, "dump"));
         summary::saved(&dump)
             .for_each(|line| text::say(&format!("{line}, because {}", text::printable(&alarm.reason))));
+        let saved_at = dump.processes.iter().find_map(|last| last.process.copied_at);
+        if let Some(warning) = saved_at.and_then(|at| too_late(&alarm, at, self.run.plan.config.ring?)) {
+            (self.show)(&Notice::warning(warning));
+        }
     }
 
     /// A server may never end. Ranks close their windows at about the same time, so this waits for a quiet round.
@@ -74,8 +77,7 @@ impl<'a> Attendant<'a> {
         self.spent[0] = spent;
         if spent == before && spent > written {
             self.spent[1] = spent;
-            let alarm = Alarm { at: plan.clock.now(), reason: "its window had closed".into() };
-            summary::saved(&self.run.snapshot(&alarm, &|path| path.into()))
+            summary::saved(&self.run.snapshot("its window had closed".into(), &|path| path.into()))
                 .for_each(|line| text::say(&format!("{line}; the window has closed, and the program runs on")));
         }
     }
@@ -85,4 +87,12 @@ impl<'a> Attendant<'a> {
             (self.show)(notice);
         }
     }
+}
+
+/// A dump waits for the one before it, and the ring goes on meanwhile.
+fn too_late(alarm: &Alarm, saved_at: Timestamp, ring: Duration) -> Option<Error> {
+    let late_ns = saved_at.since(alarm.at);
+    let problem =
+        format!("that dump began {} after --dump-on was met, so it may not hold that moment", text::duration(late_ns));
+    (u128::from(late_ns) > ring.as_nanos()).then(|| Error::new(problem, "Give --ring a longer span."))
 }

@@ -137,6 +137,22 @@ fn a_dump_that_waits_while_the_ring_goes_round_still_holds_work() {
 }
 
 #[test]
+fn a_dump_that_comes_after_the_ring_has_passed_its_cause_says_so() {
+    let sandbox = Sandbox::new();
+    let options = "--ring 200ms --flush-period 10ms --dump-on 'range:step>390ms' --max-dumps 1000";
+    let recording = sandbox.start(options, &Gpu::Mock.ordeal("steps", FOREVER));
+    recording.let_run(10);
+    let warning = "so it may not hold that moment";
+    wait_until(|| {
+        sandbox.shell("cd .gputrace-* && flock turn sleep 2").exits(0);
+        recording.has_said(warning)
+    });
+    let stderr = recording.kill_program().stderr;
+    let number = stderr.split(warning).next().unwrap().matches(", because step ").count();
+    assert!(assert_accounted_for(&sandbox.path(&format!("gputrace.dump{number}.pftrace"))) > 0);
+}
+
+#[test]
 fn a_folder_with_dumps_counts_each_event_once() {
     let sandbox = Sandbox::new();
     let recording = sandbox.write("traces/notes", "").start("-o 'traces/t.%p'", &Gpu::Mock.ordeal("steps", FOREVER));
@@ -181,9 +197,10 @@ fn a_ring_forgets_the_oldest_workers_but_not_one_that_died() {
 
 fn a_slow_range_is_dumped_up_to_the_cap(gpu: Gpu, sandbox: &Sandbox) {
     let recording =
-        sandbox.start("--ring 5s --dump-on 'range:step>390ms' --max-dumps 2", &gpu.ordeal("steps", FOREVER));
+        sandbox.start("--ring 60s --dump-on 'range:step>390ms' --max-dumps 2", &gpu.ordeal("steps", FOREVER));
     recording.wait_for("Raise --max-dumps");
-    assert_eq!(recording.kill_program().stderr.matches(", because step ").count(), 2);
+    let stderr = recording.kill_program().stderr;
+    assert_eq!([", because step ", "may not hold"].map(|text| stderr.matches(text).count()), [2, 0]);
     for name in ["gputrace.dump1.pftrace", "gputrace.dump2.pftrace"] {
         assert!(slices_in(&sandbox.path(name), Category::Range).iter().any(|step| step.duration_ns() > 390_000_000));
         sandbox.run(&format!("report --check {name}")).exits(0).prints("saved while the program ran on: step ");

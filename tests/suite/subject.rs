@@ -109,9 +109,13 @@ impl Background<'_> {
         self
     }
 
+    pub fn has_said(&self, message: &str) -> bool {
+        self.sandbox.text("err").contains(message)
+    }
+
     #[track_caller]
     pub fn wait_for(&self, message: &str) -> &Self {
-        wait_until(|| self.sandbox.text("err").contains(message));
+        wait_until(|| self.has_said(message));
         self
     }
 

@@ -121,7 +121,7 @@ pub fn dump(output: &Path) -> Result<bool> {
     let here = std::env::current_dir().unwrap_or_default();
     let output = OutputPattern::parse(output, &here)?.expand(std::process::id(), &run.host);
     let output = output::checked(&output)?;
-    let recording = unless_failed(run.snapshot_now("the program asked for it".into(), &|_| output.clone()))?;
+    let recording = unless_failed(run.snapshot("the program asked for it".into(), &|_| output.clone()))?;
     if recording.files.is_empty() {
         return Err(Error::new("nothing has been recorded yet, so no trace was written", "Dump later."));
     }

@@ -30,14 +30,14 @@ impl Subject {
     }
 
     /// Asks it to flush, and returns how long it may take, unless it has answered.
-    fn patience(&self, alarm: &Alarm, asked_at: Timestamp) -> Option<Duration> {
+    fn patience(&self, asked_at: Timestamp) -> Option<Duration> {
         // One that has finished its trace has removed its spool.
         let is_writing = self.lives() && self.info.spool.as_ref().is_none_or(|path| Path::new(path).exists());
         let Some(panel) = self.spool().map(Spool::panel) else { return is_writing.then_some(WORK_WAIT) };
         panel.flush_requested.store(true, Relaxed);
         let vitals = panel.vitals();
         let patience = if vitals.alive_at >= asked_at { WORK_WAIT } else { WRITER_WAIT };
-        (is_writing && vitals.answered_until < alarm.at).then_some(patience)
+        (is_writing && vitals.answered_until < asked_at).then_some(patience)
     }
 
     fn fate(&self, alarm: &Alarm) -> Fate {
@@ -50,23 +50,14 @@ impl Subject {
 }
 
 impl Run {
-    /// `rename` gives the file for each of the recording's outputs.
-    pub fn snapshot(&self, alarm: &Alarm, rename: &dyn Fn(&Path) -> PathBuf) -> Recording {
-        self.save(|_| alarm.clone(), rename)
-    }
-
     /// As of the moment when its files are held: a ring may go round while this waits for its turn.
-    pub fn snapshot_now(&self, reason: String, rename: &dyn Fn(&Path) -> PathBuf) -> Recording {
-        self.save(|at| Alarm { at, reason }, rename)
-    }
-
-    fn save(&self, alarm_at: impl FnOnce(Timestamp) -> Alarm, rename: &dyn Fn(&Path) -> PathBuf) -> Recording {
+    /// `rename` gives the file for each of the recording's outputs.
+    pub fn snapshot(&self, reason: String, rename: &dyn Fn(&Path) -> PathBuf) -> Recording {
         let (plan, _turn) = (&self.plan, self.take_turn());
         let subject = |info| Subject { files: parts::files_of(plan, &info), spool: plan.spool_of(&info), info };
         let mut subjects = Vec::from_iter(plan.parts().into_iter().map(subject));
-        let (began, asked_at) = (Instant::now(), plan.clock.now());
-        let alarm = &alarm_at(asked_at);
-        while subjects.iter().filter_map(|one| one.patience(alarm, asked_at)).max() > Some(began.elapsed()) {
+        let (began, alarm) = (Instant::now(), &Alarm { at: plan.clock.now(), reason });
+        while subjects.iter().filter_map(|one| one.patience(alarm.at)).max() > Some(began.elapsed()) {
             std::thread::sleep(Duration::from_millis(5));
             subjects.iter_mut().for_each(|subject| subject.files.follow());
         }
@@ -78,7 +69,7 @@ impl Run {
         let (mut saved, mut failures) = (Vec::new(), Vec::new());
         for (index, subject) in subjects.iter_mut().enumerate() {
             let (fate, target) = (subject.fate(alarm), drafts.path().join(index.to_string()));
-            match parts::copy(plan, &subject.info, &mut subject.files, fate, Some(asked_at), &target) {
+            match parts::copy(plan, &subject.info, &mut subject.files, fate, Some(alarm.at), &target) {
                 Ok(part) => saved.push(parts::Part { output: rename(&part.output), ..part }),
                 Err(error) => failures.push(error),
             }
