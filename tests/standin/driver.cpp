@@ -22,6 +22,7 @@ struct CUgraphExec_st : CUgraph_st {};
 Observer standin_observer;
 static const auto context = reinterpret_cast<CUcontext>(0x1000);
 static thread_local uint32_t correlation;
+static std::atomic<uint32_t> next_correlation = getenv("STANDIN_WRAP") ? UINT32_MAX - 50 : 1;
 
 static void notify(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
   if (standin_observer.callback) standin_observer.callback(domain, id, data);
@@ -35,10 +36,9 @@ static void resource(CUpti_CallbackIdResource id, CUstream stream = nullptr, CUg
 }
 
 template <class Params, class Body> static CUresult call(CUpti_CallbackId id, Params params, Body body, const char* symbol = nullptr) {
-  static std::atomic<uint32_t> next = getenv("STANDIN_WRAP") ? UINT32_MAX - 50 : 1;
   CUresult result = CUDA_SUCCESS;
   uint64_t kept = 0;
-  CUpti_CallbackData data = {CUPTI_API_ENTER, "", &params, &result, symbol, context, 1, &kept, correlation = next++};
+  CUpti_CallbackData data = {CUPTI_API_ENTER, "", &params, &result, symbol, context, 1, &kept, correlation = next_correlation++};
   notify(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
   result = body();
   data.callbackSite = CUPTI_API_EXIT;

@@ -63,6 +63,18 @@ fn call_row(slice: &Slice) -> String {
 }
 
 #[test]
+fn calls_of_different_functions_never_share_a_correlation() {
+    let sandbox = stand_in!();
+    record(&sandbox, "", "graphs").is_complete();
+    let calls = sandbox.slices(Category::Api);
+    let ids = calls.iter().map(|slice| match &slice.detail {
+        Detail::Call(call) => call.correlation,
+        _ => panic!("{slice:?}"),
+    });
+    assert!(calls.len() > 3 && ids.is_sorted_by(|a, b| a < b), "{calls:?}");
+}
+
+#[test]
 fn names_that_no_launch_confirms_are_doubted_after_an_unload() {
     let sandbox = stand_in!();
     for (options, scenario, is_doubted) in [
