@@ -24,6 +24,7 @@ pub fn excerpt(source: &Path, until: Option<Timestamp>, copied_at: Option<Timest
         tally.add(&batch.slices);
         (batch.number, batch.process.copied_at) = (last.number + 1, copied_at);
         batch.handover.awaited.clear();
+        batch.handover.early.clear();
         if let Some(summary) = &mut batch.summary {
             summary.totals = tally.totals();
             summary.unmatched_ops = summary.unmatched_ops.min(summary.totals.gpu_ops);

@@ -87,7 +87,7 @@ impl Ledger {
             self.file = Some(next);
         }
         let begins_a_file = self.ring.is_some() && self.bytes() == 0;
-        self.timeline.hand_over(&mut self.batch.handover, now, begins_a_file);
+        self.timeline.hand_over(&mut self.batch.handover, &open, now, begins_a_file);
         self.take_output(now);
         self.batch.open = open;
         match self.append_what_fits() {

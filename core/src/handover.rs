@@ -16,6 +16,9 @@ pub struct Handover {
     pub fault: Option<Text>,
     /// Only in a segment with which a ring may come to begin: the launches that still lack work.
     pub awaited: Vec<Awaited>,
+    /// Likewise: how many operations earlier segments hold of each call that had not returned by then.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub early: Vec<(CorrelationId, u32)>,
 }
 
 impl Handover {

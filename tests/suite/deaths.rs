@@ -18,6 +18,15 @@ on_each_gpu!(kills_at_random_moments_lose_nothing_unsaid, recover_finishes_what_
 
 /// Asserts that every launch is there once, with its kernel or counted as lost. Returns the number of kernels.
 pub fn assert_accounted_for(trace: &Path) -> u64 {
+    account_for(trace, 0)
+}
+
+/// The first call's kernel may have been written before the call returned, and so have left the ring.
+pub fn assert_ring_accounted_for(trace: &Path) -> u64 {
+    account_for(trace, 1)
+}
+
+fn account_for(trace: &Path, calls_excused: usize) -> u64 {
     let correlation = |slice: &Slice| match &slice.detail {
         Detail::Op(op) => op.correlation,
         Detail::Call(call) => call.correlation,
@@ -29,7 +38,8 @@ pub fn assert_accounted_for(trace: &Path) -> u64 {
 
     let summary = batches_in(trace).pop().unwrap().summary.unwrap();
     let expects_one = |call: &&Slice| matches!(&call.detail, Detail::Call(call) if call.ops == 1);
-    let unanswered = Vec::from_iter(calls.iter().filter(expects_one).filter(|call| !ran.contains(&correlation(call))));
+    let launches = calls.iter().skip(calls_excused).filter(expects_one);
+    let unanswered = Vec::from_iter(launches.filter(|call| !ran.contains(&correlation(call))));
     assert_eq!(summary.totals.lost.total(), unanswered.len() as u64, "{summary:?}");
     // One stream runs in order, so what is missing is its end.
     let last_answered = calls.iter().rfind(|call| ran.contains(&correlation(call))).map(|call| call.start);

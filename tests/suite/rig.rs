@@ -15,6 +15,7 @@ pub const QUEUE: Queue = Queue { device: 0, stream: 7 };
 pub struct Rig {
     pub gpu: Arc<MockGpu>,
     pub thread: HostThread,
+    pub inbox: Arc<Inbox>,
     writer: Writer,
     folder: tempfile::TempDir,
 }
@@ -39,10 +40,10 @@ impl Rig {
         let process =
             Process { key: ProcessKey(seed), pid: 5_000_000, name: "mock".into(), clock, ..Process::default() };
         let mut writer =
-            Writer::new(process, config, inbox, PartFile::create(&folder.path().join("trace.part")).unwrap())
+            Writer::new(process, config, inbox.clone(), PartFile::create(&folder.path().join("trace.part")).unwrap())
                 .with_stacks(stacks);
         writer.add_tracer(tracer);
-        Self { gpu, thread: HostThread::simulated(ThreadId(5_000_000), BEGAN), writer, folder }
+        Self { gpu, thread: HostThread::simulated(ThreadId(5_000_000), BEGAN), inbox, writer, folder }
     }
 
     pub fn plain() -> Self {

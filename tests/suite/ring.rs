@@ -6,11 +6,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use gputrace_agent::{Alarm, Fate, Generations, Remains, excerpt, salvage};
 use gputrace_backend_mock::{Call, Faults, Name};
-use gputrace_core::{Category, Config, LossReason, Process, Summary};
+use gputrace_core::*;
 use gputrace_testkit::{TraceProcessor, seeds};
 use serde_json::json;
 
-use crate::deaths::assert_accounted_for;
+use crate::deaths::assert_ring_accounted_for;
 use crate::rig::{QUEUE, Rig};
 use crate::sandbox::{Sandbox, TRACE, batches_in, names, slices_in};
 use crate::subject::{FOREVER, Gpu, on_each_gpu, sleep_ms, wait_until};
@@ -107,6 +107,42 @@ fn a_kernel_that_hung_before_all_that_the_ring_holds_is_still_named() {
     assert_eq!((&*work.name, work.range.as_deref(), work.behind), ("stuck", Some("backward"), 2));
 }
 
+#[test]
+fn work_that_left_the_ring_before_its_call_returned_is_not_called_lost() {
+    let (correlation, thread, sandbox) = (CorrelationId(1 << 40), ThreadId(5_000_001), Sandbox::new());
+    let host = |rig: &Rig, what| rig.inbox.record(&Event::Host { thread, at: rig.gpu.now(), what });
+    let memset = |rig: &Rig| {
+        let (kind, queue, now) = (OpKind::Memset { bytes: 1, value: 0 }, Queue { device: 1, stream: 9 }, rig.gpu.now());
+        rig.inbox.record(&Event::Op(GpuOp { name: b"", kind, queue, time: Some((now, now)), correlation, graph: None }))
+    };
+    // The call has two operations: the first comes while it is open, the second when it returns or never.
+    for (rounds_open, delivers_all) in [(1, true), (2, true), (5, true), (5, false)] {
+        let mut rig = Rig::new(0, Faults::default(), ring());
+        // The virtual clock starts with the first work.
+        rig.launch(1);
+        let (name, class) = (&b"slow"[..], CallClass::Launch);
+        host(&rig, HostEvent::Enter(ApiCall { name, class, correlation, kernel: b"", queue: None, bytes: None }));
+        memset(&rig);
+        for round in 0..rounds_open + 20 {
+            if round == rounds_open {
+                let (status, work) = (ApiStatus::Success, Work::Exactly(2));
+                host(&rig, HostEvent::Exit(ApiReturn { correlation, status, work }));
+                if delivers_all {
+                    memset(&rig);
+                }
+            }
+            rig.thread.work(SPAN_NS / 8);
+            rig.launch(1);
+            rig.call(Call::Synchronize);
+            rig.flush();
+            let _ = std::fs::remove_file(sandbox.path(TRACE));
+            let lost = dump(&rig, &sandbox.path(TRACE)).totals.lost.total();
+            assert_eq!(lost, u64::from(!delivers_all && round >= rounds_open), "{rounds_open} {round}");
+        }
+        assert!(!names(&sandbox.slices(Category::Api)).contains(&"slow"), "the ring has not gone round");
+    }
+}
+
 fn a_ring_that_keeps_wrapping_is_dumped_whole(gpu: Gpu, sandbox: &Sandbox) {
     // In the full check, 20 ms go round well over a thousand times.
     let (recording, mut rng) =
@@ -117,12 +153,12 @@ fn a_ring_that_keeps_wrapping_is_dumped_whole(gpu: Gpu, sandbox: &Sandbox) {
         let name = format!("gputrace.dump{number}.pftrace");
         sandbox.run("dump").is_complete().says(&name);
         assert_whole(&sandbox.path(&name), 2);
-        assert_accounted_for(&sandbox.path(&name));
+        assert_ring_accounted_for(&sandbox.path(&name));
     }
     let printed = recording.progress();
     recording.kill_program().exits(137).says("was killed by SIGKILL");
     assert_whole(&sandbox.path(TRACE), 2);
-    assert!((1..printed / 2).contains(&assert_accounted_for(&sandbox.path(TRACE))));
+    assert!((1..printed / 2).contains(&assert_ring_accounted_for(&sandbox.path(TRACE))));
 }
 
 #[test]
@@ -133,7 +169,7 @@ fn a_dump_that_waits_while_the_ring_goes_round_still_holds_work() {
     // The turn is held for a second, as by another dump.
     let script = r#"cd .gputrace-* && exec 9>turn && cd .. && flock 9 && { sleep 1 & } && exec 9>&- "$GPUTRACE" dump"#;
     sandbox.shell(script).is_complete();
-    assert!(assert_accounted_for(&sandbox.path("gputrace.dump1.pftrace")) > 0);
+    assert!(assert_ring_accounted_for(&sandbox.path("gputrace.dump1.pftrace")) > 0);
 }
 
 #[test]
@@ -149,7 +185,7 @@ fn a_dump_that_comes_after_the_ring_has_passed_its_cause_says_so() {
     });
     let stderr = recording.kill_program().stderr;
     let number = stderr.split(warning).next().unwrap().matches(", because step ").count();
-    assert!(assert_accounted_for(&sandbox.path(&format!("gputrace.dump{number}.pftrace"))) > 0);
+    assert!(assert_ring_accounted_for(&sandbox.path(&format!("gputrace.dump{number}.pftrace"))) > 0);
 }
 
 #[test]

@@ -25,8 +25,12 @@ pub struct LooseEnds {
 impl LooseEnds {
     pub fn add(&mut self, batch: &Batch) {
         self.progress.note(&batch.slices);
+        let is_first = !std::mem::replace(&mut self.has_begun, true);
+        if is_first {
+            self.seen.extend(batch.handover.early.iter().copied());
+        }
         batch.slices.iter().for_each(|slice| self.add_slice(slice));
-        if !std::mem::replace(&mut self.has_begun, true) {
+        if is_first {
             for work in &batch.handover.awaited {
                 self.seen.remove(&work.correlation);
                 self.awaited.insert(work.correlation, work.clone());
@@ -59,11 +63,15 @@ impl LooseEnds {
 
 impl Timeline {
     /// `begins_a_file` if what came before may be dropped.
-    pub fn hand_over(&mut self, handover: &mut Handover, now: Timestamp, begins_a_file: bool) {
+    pub fn hand_over(&mut self, handover: &mut Handover, open: &[OpenSlice], now: Timestamp, begins_a_file: bool) {
         self.windows.hand_over(handover);
         handover.fault.clone_from(&self.fault);
         handover.awaited.clear();
+        handover.early.clear();
+        let early = open.iter().filter_map(|open| self.launches.work_seen(&open.slice)).collect();
+        let early_before = std::mem::replace(&mut self.early, early);
         if begins_a_file {
+            handover.early = early_before;
             handover.awaited = self.launches.hand_over();
             handover.awaited.retain(|work| self.progress.waits_since(work.queue, work.correlation, now).is_some());
             handover.awaited.sort_by_key(|work| work.launched);

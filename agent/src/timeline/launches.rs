@@ -195,6 +195,12 @@ impl Launches {
             .reduce(|a, b| (a.0.min(b.0), a.1.min(b.1)))
     }
 
+    /// How many operations of this call have come, if any have.
+    pub fn work_seen(&self, slice: &Slice) -> Option<(CorrelationId, u32)> {
+        let Detail::Call(call) = &slice.detail else { return None };
+        Some((call.correlation, self.table.get(&call.correlation)?.seen)).filter(|&(_, seen)| seen > 0)
+    }
+
     pub fn count_seen(&mut self, correlation: CorrelationId, count: u32) {
         self.table.entry(correlation).and_modify(|launch| launch.seen = count);
     }

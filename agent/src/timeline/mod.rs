@@ -55,6 +55,8 @@ pub struct Timeline {
     captures: Captures,
     threads: Threads,
     launches: Launches,
+    /// The work written so far of each call that was open in the last segment.
+    early: Vec<(CorrelationId, u32)>,
     progress: Progress,
     windows: Windows,
     logs_between_windows: bool,
@@ -81,6 +83,7 @@ impl Timeline {
             captures: Captures::default(),
             threads: Threads::default(),
             launches: Launches::default(),
+            early: Vec::new(),
             progress: Progress::default(),
             windows: Windows::new(began),
             logs_between_windows: config.schedule.logs_between_windows(),
