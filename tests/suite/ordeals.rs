@@ -111,8 +111,8 @@ fn memory_stays_flat_when_every_range_has_a_new_name(gpu: Gpu, sandbox: &Sandbox
     let ranges = 1_000_000.max(500_000 * seeds());
     let outcome = sandbox.run(&format!("record -- {}", gpu.ordeal("names", ranges)));
     let peaks_kib = Vec::from_iter(outcome.exits(0).stdout.lines().filter_map(|line| line.parse::<u64>().ok()));
-    // A writer that was held up takes a whole spool at once.
-    assert!(peaks_kib[1] - peaks_kib[0] < 48 << 10, "{peaks_kib:?}");
+    // A writer that was held up takes a whole spool at once. Linux's count is rough, so the peak may even fall.
+    assert!(peaks_kib[1] < peaks_kib[0] + (48 << 10), "{peaks_kib:?}");
     let last = gputrace_importers::PerfettoReader::open(&sandbox.path(TRACE)).unwrap().last_batch().unwrap().unwrap();
     let totals = last.summary.unwrap().totals;
     let lost: u64 = totals.lost.total();
