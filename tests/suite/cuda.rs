@@ -7,7 +7,7 @@ use gputrace_core::{Category, Detail, OpKind, Owner, Payload, Slice, Track};
 use gputrace_testkit::{TraceProcessor, cuda_compiler, output_of, repository};
 use serde_json::json;
 
-use crate::sandbox::{Outcome, Sandbox, TRACE, batches_in, names};
+use crate::sandbox::{Outcome, Sandbox, TRACE, batches_in, correlation, names};
 
 /// Builds the driver and the programs into a folder, and CUPTI into `cupti` under it.
 fn build(release: &str) -> Option<PathBuf> {
@@ -67,11 +67,7 @@ fn calls_of_different_functions_never_share_a_correlation() {
     let sandbox = stand_in!();
     record(&sandbox, "", "graphs").is_complete();
     let calls = sandbox.slices(Category::Api);
-    let ids = calls.iter().map(|slice| match &slice.detail {
-        Detail::Call(call) => call.correlation,
-        _ => panic!("{slice:?}"),
-    });
-    assert!(calls.len() > 3 && ids.is_sorted_by(|a, b| a < b), "{calls:?}");
+    assert!(calls.len() > 3 && calls.iter().map(correlation).is_sorted_by(|a, b| a < b), "{calls:?}");
 }
 
 #[test]

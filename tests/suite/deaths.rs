@@ -9,7 +9,7 @@ use gputrace_testkit::{TraceProcessor, seeds};
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
-use crate::sandbox::{Sandbox, TRACE, batches_in, slices_in};
+use crate::sandbox::{Sandbox, TRACE, batches_in, correlation, slices_in};
 use crate::subject::{FOREVER, Gpu, on_each_gpu, sleep_ms, wait_until};
 
 const HANG: &str = r#""$GPUTRACE" simulate --kernels 1000 --end hang"#;
@@ -18,29 +18,28 @@ on_each_gpu!(kills_at_random_moments_lose_nothing_unsaid, recover_finishes_what_
 
 /// Asserts that every launch is there once, with its kernel or counted as lost. Returns the number of kernels.
 pub fn assert_accounted_for(trace: &Path) -> u64 {
-    account_for(trace, 0)
+    account_for(trace, false)
 }
 
 /// The first call's kernel may have been written before the call returned, and so have left the ring.
 pub fn assert_ring_accounted_for(trace: &Path) -> u64 {
-    account_for(trace, 1)
+    account_for(trace, true)
 }
 
-fn account_for(trace: &Path, calls_excused: usize) -> u64 {
-    let correlation = |slice: &Slice| match &slice.detail {
-        Detail::Op(op) => op.correlation,
-        Detail::Call(call) => call.correlation,
-        other => panic!("{other:?}"),
-    };
+fn account_for(trace: &Path, is_ring: bool) -> u64 {
     let (calls, kernels) = (slices_in(trace, Category::Api), slices_in(trace, Category::Kernel));
     let [launched, ran] = [&calls, &kernels].map(|slices| HashSet::<_>::from_iter(slices.iter().map(correlation)));
     assert_eq!((launched.len(), ran.len()), (calls.len(), kernels.len()), "something is there twice");
 
     let summary = batches_in(trace).pop().unwrap().summary.unwrap();
     let expects_one = |call: &&Slice| matches!(&call.detail, Detail::Call(call) if call.ops == 1);
-    let launches = calls.iter().skip(calls_excused).filter(expects_one);
-    let unanswered = Vec::from_iter(launches.filter(|call| !ran.contains(&correlation(call))));
-    assert_eq!(summary.totals.lost.total(), unanswered.len() as u64, "{summary:?}");
+    let launches = calls.iter().filter(expects_one);
+    let mut unanswered = Vec::from_iter(launches.filter(|call| !ran.contains(&correlation(call))));
+    let lost = summary.totals.lost.total() as usize;
+    if is_ring && unanswered.len() == lost + 1 && unanswered[0] == &calls[0] {
+        unanswered.remove(0);
+    }
+    assert_eq!(lost, unanswered.len(), "{summary:?}");
     // One stream runs in order, so what is missing is its end.
     let last_answered = calls.iter().rfind(|call| ran.contains(&correlation(call))).map(|call| call.start);
     assert!(unanswered.iter().all(|call| Some(call.start) > last_answered));

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use gputrace_core::{Batch, Category, Slice};
+use gputrace_core::{Batch, Category, CorrelationId, Detail, Slice};
 use gputrace_importers::PerfettoReader;
 use serde_json::Value;
 
@@ -137,4 +137,12 @@ pub fn slices_in(trace: &Path, category: Category) -> Vec<Slice> {
 
 pub fn names(slices: &[Slice]) -> Vec<&str> {
     slices.iter().map(|slice| &*slice.name).collect()
+}
+
+pub fn correlation(slice: &Slice) -> CorrelationId {
+    match &slice.detail {
+        Detail::Op(op) => op.correlation,
+        Detail::Call(call) => call.correlation,
+        other => panic!("{other:?}"),
+    }
 }
