@@ -130,7 +130,9 @@ fn c_chains_come_back_exactly() {
 fn rust_chains_come_back_exactly() {
     for sandbox in on_each_gpu() {
         let (_, stacks) = record(&sandbox, "--stacks all", r#""$PROGRAMS/rust""#);
-        let is_own = |frame: &Frame| ["chains::", "launch", LEFT_OUT].iter().any(|name| frame.function.contains(name));
+        // Rust's newer mangling also names our functions in the type arguments of the standard library's.
+        let own = ["chains::", "<chains::", "launch", LEFT_OUT];
+        let is_own = |frame: &Frame| own.iter().any(|name| frame.function.starts_with(name));
         let found = stacks.iter().map(|stack| names(stack, is_own).replace("chains::", "").replace(['<', '>'], ""));
         let deep = format!("{LEFT_OUT} {}Model::forward launch", "recurse ".repeat(LIMIT - 2));
         let expected = ["main recurse Model::forward launch", "worker recurse recurse Model::forward launch", &deep];
