@@ -73,6 +73,18 @@ impl std::fmt::Display for Endpoint {
     }
 }
 
+pub fn remedy(error: &io::Error) -> &'static str {
+    match error.to_string() {
+        why if why.starts_with("invalid peer certificate") => {
+            "Use the host name in its certificate, and set SSL_CERT_FILE if this system does not trust the issuer."
+        }
+        why if why.starts_with("it answered 401") || why.starts_with("it answered 403") => {
+            "Give its credentials in OTEL_EXPORTER_OTLP_HEADERS."
+        }
+        _ => "Check that an OTLP/HTTP receiver listens there.",
+    }
+}
+
 /// A receiver that drops some spans still answers 200, and says so in the body's `partial_success`.
 fn rejection(body: &[u8]) -> Option<String> {
     let (1, Value::Bytes(partial)) = Reader(body).field().ok()?? else { return None };

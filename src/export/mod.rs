@@ -50,9 +50,8 @@ pub fn run(args: &ExportArgs) -> Result<u8> {
     let edit = if args.window.is_whole() { Edit::default() } else { input::cut(args.window, &input.survey()?.0)? };
     if let Some(endpoint) = endpoint {
         let place = endpoint.to_string();
-        let failed = |error: &io::Error| {
-            Error::new(format!("cannot send to {place}: {error}"), "Check that an OTLP/HTTP receiver listens there.")
-        };
+        let failed =
+            |error: &io::Error| Error::new(format!("cannot send to {place}: {error}"), endpoint::remedy(error));
         let exporter = OtlpExporter::new(Box::new(move |request| endpoint.send(request)));
         pour(&mut input, edit, exporter.into(), &failed)?.announce("sent", &place);
     } else if let Some(output) = &args.output {

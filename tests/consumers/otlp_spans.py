@@ -3,10 +3,12 @@
 otlp_spans.py FILE
 otlp_spans.py ANSWERS COMMAND ...   runs the command with a loopback receiver's URL as its last argument.
                                     ANSWERS lists the first answers, such as 503,partial; the rest are 200.
+                                    If the working folder has cert.pem and key.pem, the receiver speaks HTTPS.
 """
 
 import base64
 import json
+import ssl
 import subprocess
 import sys
 import threading
@@ -61,9 +63,13 @@ def spans():
 
 status = 0
 if len(sys.argv) > 2:
-    server = HTTPServer(("127.0.0.1", 0), Receiver)
+    server, scheme = HTTPServer(("127.0.0.1", 0), Receiver), "http"
+    if Path("cert.pem").exists():
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain("cert.pem", "key.pem")
+        server.socket, scheme = tls.wrap_socket(server.socket, server_side=True), "https"
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    status = subprocess.call([*sys.argv[2:], f"http://127.0.0.1:{server.server_port}"])
+    status = subprocess.call([*sys.argv[2:], f"{scheme}://127.0.0.1:{server.server_port}"])
 elif sys.argv[1].endswith(".json"):
     document = json.loads(Path(sys.argv[1]).read_text(), object_hook=with_base64_ids)
     requests.append(ParseDict(document, ExportTraceServiceRequest()))

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use gputrace_testkit::{public_trace, repository, tool};
+use gputrace_testkit::{program, public_trace, repository, tool};
 use serde_json::{Value, json};
 
 use crate::export::with_a_run;
@@ -133,6 +133,21 @@ fn opentelemetry_reads_spans_with_parents_from_a_file_and_from_the_wire() {
 }
 
 #[test]
+fn spans_go_over_https_only_to_a_receiver_that_is_trusted() {
+    let (sandbox, Some(_)) = (with_a_run(), program("openssl")) else { return };
+    let certify = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=receiver \
+                   -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+    sandbox.shell(certify).exits(0);
+    let send = "otlp_spans.py 200 $GPUTRACE export run --format otlp --endpoint";
+    let Some(refused) = python(&sandbox, send) else { return };
+    assert_eq!(refused.exits(2).says("set SSL_CERT_FILE").json()["requests"], json!([]));
+
+    let sandbox = sandbox.with("SSL_CERT_FILE", "cert.pem");
+    let sent = python(&sandbox, send).unwrap().exits(0).says(" to https://").json();
+    assert_sound_family(&sent["spans"], &sandbox.report("run"));
+}
+
+#[test]
 fn a_large_import_goes_in_requests_of_a_size_that_collectors_take() {
     let (sandbox, mut long) = (Sandbox::new(), torch::data_parallel(1, 3000, |_, _| 10.0).remove(0));
     long.events.push(
@@ -152,7 +167,8 @@ fn a_large_import_goes_in_requests_of_a_size_that_collectors_take() {
 #[test]
 fn spans_that_a_receiver_refuses_are_an_error() {
     let sandbox = with_a_run();
-    for (answer, why) in [("401", "401 Unauthorized"), ("307", "307"), ("partial", "rejected 7 spans (too old)")] {
+    let unauthorised = "401 Unauthorized. Give its credentials";
+    for (answer, why) in [("401", unauthorised), ("307", "307"), ("partial", "rejected 7 spans (too old)")] {
         let Some(outcome) =
             python(&sandbox, &format!("otlp_spans.py {answer} $GPUTRACE export run --format otlp --endpoint"))
         else {
