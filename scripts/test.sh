@@ -8,4 +8,6 @@ wait $!
 # Many tests mostly wait, for a window or a hang.
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 1))}
 cargo test --workspace --locked --no-fail-fast
-RUSTFLAGS='--cfg loom' cargo test --locked -p gputrace-core --lib --target-dir target/loom loom
+# The flag rebuilds every dependency, and only loom's own speed matters.
+RUSTFLAGS='--cfg loom' cargo test --locked -p gputrace-core --lib --target-dir target/loom \
+  --config 'profile.dev.package."*".opt-level=0' --config profile.dev.package.loom.opt-level=1 loom

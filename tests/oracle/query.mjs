@@ -3,6 +3,7 @@
 // usage: query.mjs ENGINE_DIR TRACE SQL...
 import fs from 'node:fs';
 import path from 'node:path';
+import v8 from 'node:v8';
 
 import { bytesField, numberField, packedVarints, valuesOf } from './protobuf.mjs';
 
@@ -11,6 +12,7 @@ const APPEND = { method: 1, argument: 101, result: 201, error: 2 };
 const FINALIZE = { method: 2, result: 212, error: 1 };
 const QUERY = { method: 3, argument: 103, result: 203, error: 2 };
 const RPC_FATAL_ERROR = 5;
+const SMALL_TRACE_BYTES = 4 << 20;
 const CELL = { null: 1, integer: 2, float: 3, string: 4 };
 
 /** Runs the engine's unchanged bundle as if in a web worker. Returns a function that makes one call. */
@@ -74,6 +76,8 @@ function rowsOf(results) {
 }
 
 const [folder, trace, ...queries] = process.argv.slice(2);
+// Optimising the engine takes several times as long as a small trace does.
+if (fs.statSync(trace).size < SMALL_TRACE_BYTES) v8.setFlagsFromString('--no-wasm-tier-up --no-wasm-dynamic-tiering');
 const call = await startEngine(folder);
 for await (const chunk of fs.createReadStream(trace, { highWaterMark: 16 << 20 })) call(APPEND, chunk);
 call(FINALIZE);
