@@ -108,13 +108,15 @@ impl Generations {
         (0..=numbers.max().unwrap_or(0)).rev().map_while(|n| Some((n, File::open(path_of(first, n)).ok()?))).collect()
     }
 
-    /// Takes hold of those that have been added since.
-    pub fn follow(&mut self) {
+    /// Takes hold of those that have been added since. Returns whether that is all of them.
+    pub fn follow(&mut self) -> bool {
         loop {
-            let next = self.files.last_key_value().map_or(0, |(number, _)| number + 1);
+            let newest = self.files.keys().last().copied();
+            let next = newest.map_or(0, |number| number + 1);
             match File::open(path_of(&self.first, next)) {
                 Ok(file) => self.files.insert(next, file),
-                Err(_) => return,
+                // They are removed in order, so while the one before it is there, it has not been made yet.
+                Err(_) => return newest.is_none_or(|number| path_of(&self.first, number).exists()),
             };
         }
     }

@@ -1,6 +1,7 @@
 //! The flight recorder, its dumps, and the limit on size.
 
 use std::path::Path;
+use std::process::Stdio;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -8,6 +9,7 @@ use gputrace_agent::{Alarm, Fate, Generations, Remains, excerpt, salvage};
 use gputrace_backend_mock::{Call, Faults, Name};
 use gputrace_core::*;
 use gputrace_testkit::{TraceProcessor, seeds};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::deaths::assert_ring_accounted_for;
@@ -186,6 +188,43 @@ fn a_dump_that_comes_after_the_ring_has_passed_its_cause_says_so() {
     let stderr = recording.kill_program().stderr;
     let number = stderr.split(warning).next().unwrap().matches(", because step ").count();
     assert!(assert_ring_accounted_for(&sandbox.path(&format!("gputrace.dump{number}.pftrace"))) > 0);
+}
+
+#[test]
+fn a_dump_of_a_stopped_program_is_not_called_complete() {
+    let sandbox = Sandbox::new();
+    let recording = sandbox.start("--ring 60s", &Gpu::Mock.ordeal("steps", FOREVER));
+    kill_process(recording.let_run(1000).program(), Signal::STOP).unwrap();
+    let status = format!("/proc/{}/task/*/status", recording.program());
+    wait_until(|| sandbox.shell(&format!("grep -L 'T (stopped)' {status}")).stdout.is_empty());
+    sandbox.run("dump").says("did not answer");
+    assert_eq!(sandbox.report("gputrace.dump1.pftrace")["complete"], false);
+}
+
+#[test]
+fn a_dump_that_the_ring_leaves_behind_is_not_called_complete() {
+    let sandbox = Sandbox::new();
+    let recording = sandbox.start("--ring 200ms --flush-period 10ms", &Gpu::Mock.ordeal("steps", FOREVER));
+    let go_round = || {
+        let files = sandbox.shell("ls .gputrace-*/*.part").stdout;
+        wait_until(|| !files.lines().any(|file| sandbox.path(file).exists()));
+    };
+    wait_until(|| {
+        // The dump waits some seconds for a stopped program. In that time, the two change places.
+        kill_process(recording.let_run(1000).program(), Signal::STOP).unwrap();
+        let mut dump = sandbox.command(r#"exec "$GPUTRACE" dump -o late"#).stderr(Stdio::piped()).spawn().unwrap();
+        let pid = Pid::from_child(&dump);
+        let is_holding = || sandbox.shell(&format!("ls -l /proc/{pid}/fd")).stdout.contains(".part");
+        wait_until(|| is_holding() || dump.try_wait().unwrap().is_some());
+        let is_held_up = dump.try_wait().unwrap().is_none() && kill_process(pid, Signal::STOP).is_ok();
+        kill_process(recording.program(), Signal::CONT).unwrap();
+        if is_held_up {
+            (0..2).for_each(|_| go_round());
+            kill_process(pid, Signal::CONT).unwrap();
+        }
+        String::from_utf8(dump.wait_with_output().unwrap().stderr).unwrap().contains("went round its ring")
+    });
+    assert_eq!(sandbox.report("late")["complete"], false);
 }
 
 #[test]

@@ -57,22 +57,22 @@ pub fn files_of(plan: &Plan, info: &PartInfo) -> Generations {
     Generations::open(&if finished.exists() { finished } else { plan.part_path(info.process.key) })
 }
 
-/// Makes a whole trace at `target` of a process that may still be writing. `fate` is for one with no end marker.
+/// Makes a whole trace at `target` of a process that may still be writing. `fate` is for one with no end marker, and
+/// `vitals` must be no later than `files`.
 pub fn copy(
     plan: &Plan,
     info: &PartInfo,
     files: &mut Generations,
+    mut vitals: Vitals,
     fate: Fate,
     copied_at: Option<Timestamp>,
     target: &Path,
 ) -> Result<Part> {
     let (spool, draft) = (plan.spool_of(info), target.with_extension("draft"));
-    let mut vitals = vitals_of(info, spool.as_ref());
     if matches!(fate, Fate::Silent(_)) && plan.config.schedule != Default::default() {
         // A window may have opened of which the file knows nothing.
         vitals.settled_at = Default::default();
     }
-    files.follow();
     files.copy_to(&draft).map_err(|error| unwritable(&draft, error))?;
     let mut until = None;
     if end_marker(&draft)?.is_none() {
@@ -102,6 +102,7 @@ fn finish(plan: &Plan, info: &PartInfo, signal: Option<String>) -> Result<Part> 
         Some(signal) => Fate::Died(format!("was killed by {signal}")),
         None => unknown_death(),
     };
+    let vitals = vitals_of(info, spool.as_ref());
     let (own, finished) = (plan.part_path(info.process.key), finished_path(plan, info));
     let in_place =
         [&finished, &own].into_iter().take(if plan.config.ring.is_some() { 1 } else { 2 }).find(|path| path.exists());
@@ -109,13 +110,12 @@ fn finish(plan: &Plan, info: &PartInfo, signal: Option<String>) -> Result<Part> 
     let part = match (in_place, in_place.map(|path| end_marker(path)).transpose()?.flatten()) {
         (Some(path), Some(last)) => part(path, last),
         (Some(path), None) if matches!(fate, Fate::Died(_)) => {
-            let vitals = vitals_of(info, spool.as_ref());
             part(path, salvage(path, Remains { process: info.process.clone(), fate, spool, vitals }, &plan.config)?)
         }
         // A ring is in pieces, and a live writer may still append.
         _ => {
             let mut files = Generations::open(&own);
-            copy(plan, info, &mut files, fate, None, &finished).inspect(|_| files.remove())?
+            copy(plan, info, &mut files, vitals, fate, None, &finished).inspect(|_| files.remove())?
         }
     };
     // A program that records itself keeps its spool for the next time.
@@ -126,7 +126,7 @@ fn finish(plan: &Plan, info: &PartInfo, signal: Option<String>) -> Result<Part> 
     Ok(part)
 }
 
-fn vitals_of(info: &PartInfo, spool: Option<&Spool>) -> Vitals {
+pub fn vitals_of(info: &PartInfo, spool: Option<&Spool>) -> Vitals {
     spool.or(spools::of_this_process(info)).map(|spool| spool.panel().vitals()).unwrap_or_default()
 }
 

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gputrace_core::Timestamp;
-use gputrace_core::spool::Spool;
+use gputrace_core::spool::{Spool, Vitals};
 
 use super::{Recording, Run, destination, output, parts};
-use crate::{Alarm, Fate, Generations, PartInfo, spools};
+use crate::{Alarm, Fate, Generations, PartInfo, Plan, spools};
 
 /// For work that was launched before the alarm and is still running.
 const WORK_WAIT: Duration = Duration::from_millis(500);
@@ -18,9 +18,26 @@ struct Subject {
     info: PartInfo,
     files: Generations,
     spool: Option<Spool>,
+    /// As they were when `files` last held all that had been written.
+    vitals: Vitals,
 }
 
 impl Subject {
+    fn hold(plan: &Plan, info: PartInfo) -> Self {
+        let spool = plan.spool_of(&info);
+        Self { vitals: parts::vitals_of(&info, spool.as_ref()), files: parts::files_of(plan, &info), spool, info }
+    }
+
+    /// Returns false if the ring has gone round since the last time.
+    fn follow(&mut self) -> bool {
+        let vitals = parts::vitals_of(&self.info, self.spool.as_ref());
+        let has_kept_up = self.files.follow();
+        if has_kept_up {
+            self.vitals = vitals;
+        }
+        has_kept_up
+    }
+
     fn spool(&self) -> Option<&Spool> {
         self.spool.as_ref().or(spools::of_this_process(&self.info))
     }
@@ -40,11 +57,16 @@ impl Subject {
         (is_writing && vitals.answered_until < asked_at).then_some(patience)
     }
 
-    fn fate(&self, alarm: &Alarm) -> Fate {
-        match self.spool().map(|spool| spool.panel().vitals().alive_at) {
-            _ if !self.lives() => parts::unknown_death(),
-            Some(at) if at < alarm.at => Fate::Silent("did not answer (is it stopped, or its disk slow?)".into()),
-            _ => Fate::Dumped(alarm.clone()),
+    fn follow_to_its_fate(&mut self, alarm: &Alarm) -> Fate {
+        let (lives, has_kept_up) = (self.lives(), self.follow());
+        if has_kept_up && !lives {
+            parts::unknown_death()
+        } else if self.vitals.alive_at >= alarm.at || has_kept_up && self.spool().is_none() {
+            Fate::Dumped(alarm.clone())
+        } else if has_kept_up {
+            Fate::Silent("did not answer (is it stopped, or its disk slow?)".into())
+        } else {
+            Fate::Silent("went round its ring while this dump was held up (dump again, or lengthen --ring)".into())
         }
     }
 }
@@ -54,22 +76,23 @@ impl Run {
     /// `rename` gives the file for each of the recording's outputs.
     pub fn snapshot(&self, reason: String, rename: &dyn Fn(&Path) -> PathBuf) -> Recording {
         let (plan, _turn) = (&self.plan, self.take_turn());
-        let subject = |info| Subject { files: parts::files_of(plan, &info), spool: plan.spool_of(&info), info };
-        let mut subjects = Vec::from_iter(plan.parts().into_iter().map(subject));
+        let mut subjects = Vec::from_iter(plan.parts().into_iter().map(|info| Subject::hold(plan, info)));
         let (began, alarm) = (Instant::now(), &Alarm { at: plan.clock.now(), reason });
         while subjects.iter().filter_map(|one| one.patience(alarm.at)).max() > Some(began.elapsed()) {
             std::thread::sleep(Duration::from_millis(5));
-            subjects.iter_mut().for_each(|subject| subject.files.follow());
+            subjects.iter_mut().for_each(|subject| _ = subject.follow());
         }
+        // All before any is copied, which can take longer than a ring lasts.
+        let fates = Vec::from_iter(subjects.iter_mut().map(|subject| subject.follow_to_its_fate(alarm)));
 
         let drafts = match output::drafts_in(plan.folder()) {
             Ok(drafts) => drafts,
             Err(error) => return destination::publish(Vec::new(), vec![output::unwritable(plan.folder(), &error)]),
         };
         let (mut saved, mut failures) = (Vec::new(), Vec::new());
-        for (index, subject) in subjects.iter_mut().enumerate() {
-            let (fate, target) = (subject.fate(alarm), drafts.path().join(index.to_string()));
-            match parts::copy(plan, &subject.info, &mut subject.files, fate, Some(alarm.at), &target) {
+        for (index, (Subject { info, mut files, vitals, .. }, fate)) in subjects.into_iter().zip(fates).enumerate() {
+            let target = drafts.path().join(index.to_string());
+            match parts::copy(plan, &info, &mut files, vitals, fate, Some(alarm.at), &target) {
                 Ok(part) => saved.push(parts::Part { output: rename(&part.output), ..part }),
                 Err(error) => failures.push(error),
             }
