@@ -114,7 +114,9 @@ def test_a_graphs_kernels_are_doubted_once_others_were_unloaded():
 
 def test_the_runtime_unloads_a_closed_librarys_kernels_through_a_call_that_we_watch():
     assert kernel_counts("plugins") == {"kernel_a": 8, "kernel_b": 8}
-    assert slices("plugins", "api").count(["cuLibraryUnload"]) >= 8
+    # The runtime puts it off until its next call, so the last library is never unloaded.
+    each = ["cuLibraryUnload", "cuLaunchKernel", "cuLaunchKernel", "cuCtxSynchronize"]
+    assert [name for [name] in slices("plugins", "api")] == (each * 8)[1:]
 
 
 def test_a_copy_between_two_contexts_is_recorded():
