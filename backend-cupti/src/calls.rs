@@ -113,6 +113,7 @@ pub enum Watch {
     StartsProfiler,
     StopsProfiler,
     Counters,
+    MayDetach,
 }
 
 impl Watch {
@@ -171,6 +172,10 @@ impl CallSpec {
             stream,
             function: function_parameter(&versioned),
         }
+    }
+
+    pub fn may_detach(&self) -> bool {
+        self.layer == Layer::Driver && self.class == CallClass::Sync
     }
 
     /// The name, in the form that is cheapest to record.
@@ -248,6 +253,7 @@ impl Catalog {
                 let name = str::from_utf8(name).ok().filter(|name| name.starts_with("cu"))?;
                 let spec = CallSpec::new(name, layer, &config.calls);
                 let watch = spec.watch.filter(|watch| config.follows_graphs() || !watch.is_only_for_lineage());
+                let watch = watch.or((config.finalize && spec.may_detach()).then_some(Watch::MayDetach));
                 Some(CallSpec { watch, ..spec })
             };
             (0..CALLBACK_IDS).map(spec).collect()

@@ -2,19 +2,20 @@
 
 use std::path::Path;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, fence};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Instant;
 
 use gputrace_core::guest::{self, ProcessLocal, c_bytes, lock};
 use gputrace_core::{
-    ActivityKind, Capabilities, Config, Error, Event, GpuTracer, GraphMode, IdWidener, KindSelection, Level, Library,
-    LossReason, Notice, Result, Sinks, Timestamp, loaded,
+    ActivityKind, CallClass, Capabilities, Config, Error, Event, GpuTracer, GraphMode, IdWidener, KindSelection, Level,
+    Library, LossReason, Notice, Result, Sinks, Timestamp, loaded,
 };
 
 use crate::buffers::{self, Buffers};
-use crate::calls::Catalog;
+use crate::calls::{CallSpec, Catalog};
 use crate::decode::Decoder;
+use crate::detach::Detach;
 use crate::driver::Driver;
 use crate::graphs::GraphSizes;
 use crate::kernel_names::KernelNames;
@@ -42,7 +43,7 @@ pub struct Shared {
     pub graph_mode: GraphMode,
     pub wanted: KindSelection,
     /// A bit for each kind that is on now.
-    timed: AtomicU32,
+    pub timed: AtomicU32,
     pub records_resources: AtomicBool,
     pub has_driver_started: AtomicBool,
     pub expects_peers: AtomicBool,
@@ -52,47 +53,14 @@ pub struct Shared {
     pub contexts: Mutex<Vec<usize>>,
     pub buffers: Buffers,
     pub metrics: Option<Metrics>,
+    pub detach: Detach,
 }
 
 impl Shared {
-    #[inline]
-    pub fn times(&self, kind: ActivityKind) -> bool {
-        self.timed.load(Relaxed) & 1 << kind as u32 != 0
-    }
-
     /// CUPTI's records give a kernel that takes an unloaded one's place that one's name.
     pub fn code_is_unloading(&self) {
         self.kernel_names.doubt_all();
         self.sinks.collector.record(&Event::StaleNames(self.sinks.clock.now()));
-    }
-
-    pub fn switch_kind(&self, kind: ActivityKind, on: bool) -> Result<()> {
-        let cupti_kinds: &[u32] = match kind {
-            ActivityKind::Kernel if self.metrics.as_ref().is_some_and(Metrics::needs_serial_records) => {
-                &[sys::KIND_SERIAL_KERNEL]
-            }
-            // With both on, a graph gets one record and its nodes none.
-            ActivityKind::Kernel if self.graph_mode == GraphMode::Whole => &[sys::KIND_KERNEL, sys::KIND_GRAPH],
-            ActivityKind::Kernel => &[sys::KIND_KERNEL],
-            ActivityKind::Memcpy => &[sys::KIND_MEMCPY],
-            ActivityKind::PeerMemcpy if !self.expects_peers.load(Relaxed) => &[],
-            ActivityKind::PeerMemcpy => &[sys::KIND_PEER_MEMCPY],
-            ActivityKind::Memset => &[sys::KIND_MEMSET],
-            ActivityKind::Memory => &[sys::KIND_MEMORY],
-            ActivityKind::Overhead => &[sys::KIND_OVERHEAD],
-            ActivityKind::UnifiedMemory => &[sys::KIND_UNIFIED_MEMORY],
-            ActivityKind::Sync => &[sys::KIND_SYNC],
-        };
-        let switch = if on { self.cupti.enable_kind } else { self.cupti.disable_kind };
-        let operation = format!("{} {} records", if on { "make" } else { "stop making" }, kind.name());
-        // A launch expects a record only while one is sure to be made.
-        self.timed.fetch_and(!(1 << kind as u32), Relaxed);
-        // SAFETY: takes a number.
-        cupti_kinds.iter().try_for_each(|&cupti_kind| self.cupti.check(&operation, unsafe { switch(cupti_kind) }))?;
-        self.timed.fetch_or(u32::from(on) << kind as u32, Relaxed);
-        // With the one in `peers::expect`.
-        fence(SeqCst);
-        if cupti_kinds.is_empty() && self.expects_peers.load(Relaxed) { self.switch_kind(kind, on) } else { Ok(()) }
     }
 }
 
@@ -152,6 +120,7 @@ impl GpuTracer for CuptiTracer {
             flush_soon: AtomicBool::new(false),
             contexts: Mutex::default(),
             buffers: Buffers::default(),
+            detach: Detach::new(subscriber),
         });
         shared.catalog.shelve_names(&*shared.sinks.collector);
         let running = Running {
@@ -179,18 +148,19 @@ impl GpuTracer for CuptiTracer {
 
     fn set_level(&mut self, level: Level) -> Result<()> {
         let running = self.running()?;
-        running.shared.metrics.iter().for_each(|metrics| metrics.set_level(level));
-        running.switch_calls(level > Level::Off);
-        let (shared, on) = (running.shared, level == Level::Full);
-        // The memory in use is a sum of every change, and unified memory can be switched on only once.
-        let stays = |kind| matches!(kind, ActivityKind::Memory | ActivityKind::UnifiedMemory) && !running.stopped;
-        let changing = shared.wanted.0.iter().filter(|&&kind| shared.times(kind) != on && !stays(kind));
-        changing.map(|&kind| shared.switch_kind(kind, on)).fold(Ok(()), Result::and)
+        match (running.stopped, level) {
+            (false, _) => running.set_level(level),
+            (true, Level::Off) => Ok(()),
+            (true, _) => Err(Error::new(
+                "a window has no GPU work, because --cupti-finalize ended CUPTI's tracing before it",
+                "Leave out that option if `gputrace start` is to follow the last window.",
+            )),
+        }
     }
 
     fn flush(&mut self) -> Result<()> {
         let running = self.running()?;
-        running.has_flushed = true;
+        running.has_flushed = !running.shared.detach.is_wanted();
         running.flush(0)
     }
 
@@ -216,6 +186,9 @@ impl GpuTracer for CuptiTracer {
             let Some(mut buffer) = buffers.next_full() else {
                 if std::mem::take(&mut running.has_flushed) {
                     running.withheld.read(cupti, buffers, sinks.clock, &mut decoder);
+                    if running.stopped && running.config.finalize && buffers.are_all_read() {
+                        running.request_detach();
+                    }
                 }
                 buffers.keep_spares_ready();
                 running.shared.metrics.iter().filter(|_| running.stopped).for_each(Metrics::deliver_the_rest);
@@ -244,7 +217,7 @@ impl GpuTracer for CuptiTracer {
 
     fn synchronize(&mut self) -> Result<()> {
         let shared = self.running()?.shared;
-        let Some(driver) = &shared.driver else { return Ok(()) };
+        let Some(driver) = shared.driver.as_ref().filter(|_| !shared.detach.is_wanted()) else { return Ok(()) };
         let contexts = lock(&shared.contexts).clone();
         for context in contexts {
             // SAFETY: the context was live a moment ago, and the driver checks it. It is made current on the
@@ -259,14 +232,16 @@ impl GpuTracer for CuptiTracer {
         Ok(())
     }
 
+    fn retire(&mut self, deadline: Instant) -> Result<()> {
+        let running = self.running()?;
+        if running.config.finalize { running.switch_off(deadline) } else { Ok(()) }
+    }
+
     fn stop(&mut self, deadline: Instant) -> Result<()> {
         let running = self.running()?;
-        running.shared.metrics.iter().for_each(|metrics| metrics.stop(running.shared, deadline));
-        running.awaits_unified_memory &= running.shared.times(ActivityKind::UnifiedMemory);
-        running.stopped = true;
-        let switched_off = self.set_level(Level::Off);
+        let switched_off = running.switch_off(deadline);
         // Forced only here: it hands over running kernels with no times, and never again.
-        self.running()?.flush(sys::FLUSH_FORCED).and(switched_off)
+        running.flush(sys::FLUSH_FORCED).and(switched_off)
     }
 }
 
@@ -276,10 +251,7 @@ impl Drop for Running {
         self.shared.buffers.release_spares();
         if self.config.finalize {
             // SAFETY: every record has been decoded, and nothing calls CUPTI afterwards.
-            unsafe {
-                (self.shared.cupti.unsubscribe)(self.subscriber as Handle);
-                (self.shared.cupti.finalize)();
-            }
+            unsafe { self.shared.detach.perform(&self.shared.cupti) };
         }
     }
 }
@@ -318,22 +290,58 @@ impl Running {
             cupti.check("take our buffers", (cupti.register_buffers)(buffers::lend, buffers::take_back))?;
             cupti.check("describe the devices", (cupti.enable_kind)(sys::KIND_DEVICE))?;
         }
-        let for_counters = self.shared.metrics.iter().flat_map(Metrics::resource_callbacks).copied();
-        for id in resources::callbacks(self.shared).chain(for_counters) {
+        for id in self.resource_callbacks() {
             cupti.check("report resources", self.switch_callback(true, sys::DOMAIN_RESOURCE, id))?;
         }
         // Versions before 12.3 lack it.
         self.switch_callback(true, sys::DOMAIN_STATE, sys::STATE_FATAL_ERROR);
-        for (domain, id, _) in self.shared.catalog.iter().filter(|(_, _, spec)| spec.watch.is_some()) {
-            self.switch_callback(true, domain, id);
+        self.switch_calls_where(true, |spec| spec.watch.is_some());
+        self.shared.switch_whole_graphs(true)
+    }
+
+    fn resource_callbacks(&self) -> impl Iterator<Item = u32> {
+        let for_counters = self.shared.metrics.iter().flat_map(Metrics::resource_callbacks).copied();
+        resources::callbacks(self.shared).chain(for_counters)
+    }
+
+    fn set_level(&self, level: Level) -> Result<()> {
+        let (shared, on) = (self.shared, level == Level::Full);
+        shared.metrics.iter().for_each(|metrics| metrics.set_level(level));
+        self.switch_calls(level > Level::Off);
+        // The memory in use is a sum of every change, and unified memory can be switched on only once.
+        let stays = |kind| matches!(kind, ActivityKind::Memory | ActivityKind::UnifiedMemory) && !self.stopped;
+        let changing = shared.wanted.0.iter().filter(|&&kind| shared.times(kind) != on && !stays(kind));
+        changing.map(|&kind| shared.switch_kind(kind, on)).fold(Ok(()), Result::and)
+    }
+
+    /// For good. Only the first call does anything.
+    fn switch_off(&mut self, deadline: Instant) -> Result<()> {
+        if std::mem::replace(&mut self.stopped, true) {
+            return Ok(());
         }
-        Ok(())
+        self.shared.metrics.iter().for_each(|metrics| metrics.stop(self.shared, deadline));
+        self.awaits_unified_memory &= self.shared.times(ActivityKind::UnifiedMemory);
+        self.set_level(Level::Off).and(self.shared.switch_whole_graphs(false))
+    }
+
+    /// Leaves on only the calls at which CUPTI can be detached.
+    fn request_detach(&self) {
+        self.resource_callbacks().for_each(|id| _ = self.switch_callback(false, sys::DOMAIN_RESOURCE, id));
+        self.switch_calls_where(false, |spec| spec.watch.is_some() && !spec.may_detach());
+        self.shared.detach.request();
     }
 
     fn switch_calls(&self, on: bool) {
         self.shared.records_resources.store(on && self.config.calls.resources(), Relaxed);
-        // CUPTI names some calls that it no longer traces, and refuses those.
-        for (domain, id, _) in self.shared.catalog.iter().filter(|(_, _, spec)| spec.recorded && spec.watch.is_none()) {
+        // Whole graphs are timed between windows too, and only their launches tell them from a window's.
+        let keeps_graphs = !on && !self.stopped && self.shared.times_whole_graphs();
+        let stays = |spec: &CallSpec| spec.watch.is_some() || keeps_graphs && spec.class == CallClass::GraphLaunch;
+        self.switch_calls_where(on, |spec| spec.recorded && !stays(spec));
+    }
+
+    /// CUPTI names some calls that it no longer traces, and refuses those.
+    fn switch_calls_where(&self, on: bool, is_chosen: impl Fn(&CallSpec) -> bool) {
+        for (domain, id, _) in self.shared.catalog.iter().filter(|(_, _, spec)| is_chosen(spec)) {
             self.switch_callback(on, domain, id);
         }
     }
@@ -344,7 +352,10 @@ impl Running {
     }
 
     fn flush(&self, flags: u32) -> Result<()> {
-        let Shared { cupti, sinks, .. } = self.shared;
+        let Shared { cupti, sinks, detach, .. } = self.shared;
+        if detach.is_wanted() {
+            return Ok(());
+        }
         // SAFETY: both calls take numbers and a writable pointer. No lock of ours is held.
         let (status, dropped) =
             unsafe { ((cupti.flush_all)(flags), ask(|count| (cupti.dropped_records)(std::ptr::null_mut(), 0, count))) };

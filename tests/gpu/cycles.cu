@@ -1,6 +1,7 @@
 // cycles N: N windows by cudaProfilerStart and Stop. In each, a graph from before the first window and one from
 // inside it are replayed once, and between windows both run on. With N negative it replays until the file "enough"
-// exists, for `gputrace start` and `stop`. It fails if the kernels' sum is wrong.
+// exists, for `gputrace start` and `stop`. A graph has 10 kernels, a memset and a copy. It fails if the
+// kernels' sum is wrong.
 #include <cuda_profiler_api.h>
 #include <cuda_runtime.h>
 #include <unistd.h>
@@ -22,6 +23,8 @@ static cudaGraphExec_t build(void (*kernel)(unsigned long long*), unsigned long 
   cudaGraphExec_t replay;
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
   for (int i = 0; i < kNodes; i++) kernel<<<1, 1, 0, stream>>>(sum);
+  check(cudaMemsetAsync(sum + 1, 0, sizeof *sum, stream));
+  check(cudaMemcpyAsync(sum + 1, sum, sizeof *sum, cudaMemcpyDeviceToDevice, stream));
   check(cudaStreamEndCapture(stream, &graph));
   check(cudaGraphInstantiate(&replay, graph));
   return replay;
@@ -32,7 +35,7 @@ int main(int, char** argv) {
   cudaStream_t stream;
   unsigned long long *sum, expected = 0, found;
   check(cudaStreamCreate(&stream));
-  check(cudaMalloc(&sum, sizeof *sum));
+  check(cudaMalloc(&sum, 2 * sizeof *sum));
   check(cudaMemset(sum, 0, sizeof *sum));
   cudaGraphExec_t early = build(early_kernel, sum, stream), late = nullptr;
   auto replay = [&] {

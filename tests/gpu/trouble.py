@@ -3,6 +3,7 @@
 It needs nvcc and PyTorch, judges as it goes, and leaves its traces in DIR.
 """
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -73,6 +74,30 @@ def cycles():
     expect(found["counts"], {"early_kernel": 5000, "late_kernel": 5000})
 
 
+def options():
+    """Each changes what CUPTI is asked for as a window opens, with a graph from before it."""
+    triton = Path(importlib.util.find_spec("triton").origin).parent
+    outcomes = {}
+    for cupti in ["", f"--cupti {triton}/backends/nvidia/lib/cupti/libcupti.so.12"]:
+        for option, ops in [("--graphs whole", 10), ("--kinds +sync --trace all --stacks all", 120)]:
+            status = record("options", f"--capture-range cuda-profiler {cupti} {option}", "./cycles 5")
+            found = report("options")
+            outcomes[cupti, option] = (status, found["complete"], found["unmatched_ops"], found["gpu_ops"] - ops)
+    for option in ["--sample-metrics", "--pc-sampling", "--metrics occupancy"]:
+        status = record("options", f"--capture-range cuda-profiler {option}", "./cycles 5")
+        found = report("options")
+        outcomes[option] = (status, found["complete"], found["unmatched_ops"], found["gpu_ops"] - 120)
+    expect(outcomes, dict.fromkeys(outcomes, (0, True, 0, 0)))
+
+
+def detach():
+    windows = ["--delay 700ms --duration 100ms", "--duration 500ms --graphs whole"] * 2
+    for _ in range(3):
+        recordings = [start(f"detach{i}", f"--cupti-finalize {one}", "./detach") for i, one in enumerate(windows)]
+        expect([recording.wait(timeout=30) for recording in recordings], [0] * 4)
+        expect([report(f"detach{i}")["gaps"] for i in range(4)], [[]] * 4)
+
+
 def orders():
     recording = start("orders", "--paused", "./cycles -1")
     recording.stdout.readline()
@@ -84,7 +109,7 @@ def orders():
         Path("enough").touch()
     expect(recording.wait(timeout=60), 0)
     found = report("orders")
-    expect((found["complete"], found["unmatched_ops"], found["gpu_ops"]), (True, 0, 10 * found["calls"]))
+    expect((found["complete"], found["unmatched_ops"], found["gpu_ops"]), (True, 0, 12 * found["calls"]))
     expect(len(found["processes"][0]["windows"]), 15)
 
 
@@ -108,9 +133,10 @@ for earlier in out.glob("stall.dump*"):
 failures = 0
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
-    compilers = f"nvcc -arch=native {HERE}/cycles.cu -o cycles & {HERE}/../../bench/yardstick/build.sh . && wait $!"
-    subprocess.run(compilers, shell=True, check=True)
-    for case in [killed, stall, fault, cycles, orders, heavy, torchrun]:
+    compilers = [["nvcc", "-arch=native", HERE / f"{name}.cu", "-o", name] for name in ["cycles", "detach"]]
+    for compiler in list(map(subprocess.Popen, [*compilers, [HERE / "../../bench/yardstick/build.sh", "."]])):
+        expect(compiler.wait(), 0)
+    for case in [killed, stall, fault, cycles, options, detach, orders, heavy, torchrun]:
         if case.__name__ in chosen or not chosen:
             try:
                 case()

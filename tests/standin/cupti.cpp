@@ -4,6 +4,7 @@
 //   STANDIN_CRASH       crashes in cuptiGetVersion     STANDIN_FATAL        gives up at the first synchronise
 //   STANDIN_UNIFIED     accepts unified-memory counters, and reports none; if "faults", one for each kernel
 //   STANDIN_WITHHELD    "blank": a buffer that is held back has no times; "wrong": it has wrong ones
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,16 +15,19 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "standin.h"
 
 #if CUPTI_API_VERSION >= 130000
 using Kernel = CUpti_ActivityKernel10;
+using Graph = CUpti_ActivityGraphTrace2;
 using Memcpy = CUpti_ActivityMemcpy6;
 using Unified = CUpti_ActivityUnifiedMemoryCounter3;
 #else
 using Kernel = CUpti_ActivityKernel9;
+using Graph = CUpti_ActivityGraphTrace;
 using Memcpy = CUpti_ActivityMemcpy5;
 using Unified = CUpti_ActivityUnifiedMemoryCounter2;
 #endif
@@ -57,7 +61,9 @@ static std::vector<Buffer> buffers;
 static std::map<uint32_t, uint64_t> stream_ends;
 static std::atomic<bool> kinds[128], callbacks[8][2048];
 static std::atomic<long> to_drop = setting("STANDIN_DROP"), to_forget = setting("STANDIN_FORGET"), dropped;
-static bool has_faulted;
+static bool has_faulted, has_untraceable_graph;
+static std::atomic<bool> is_finalized;
+static thread_local bool is_returning;
 static CUpti_CallbackFunc subscriber;
 static CUpti_BuffersCallbackRequestFunc lend;
 static CUpti_BuffersCallbackCompleteFunc take_back;
@@ -66,6 +72,7 @@ static CUpti_TimestampCallbackFunc now;
 static size_t size_of(CUpti_ActivityKind kind) {
   switch (kind) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: return sizeof(Kernel);
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE: return sizeof(Graph);
     case CUPTI_ACTIVITY_KIND_MEMCPY: return sizeof(Memcpy);
     case CUPTI_ACTIVITY_KIND_MEMCPY2: return sizeof(CUpti_ActivityMemcpyPtoP4);
     case CUPTI_ACTIVITY_KIND_MEMSET: return sizeof(CUpti_ActivityMemset4);
@@ -90,7 +97,8 @@ template <class Record> static Record* append(CUpti_ActivityKind kind) {
   return record;
 }
 
-template <class Record> static Record* schedule(const Work& work) {
+template <class Record> static Record* schedule(Work work) {
+  if (std::is_same_v<Record, Graph>) work.kind = CUPTI_ACTIVITY_KIND_GRAPH_TRACE;
   auto* record = append<Record>(work.kind);
   uint64_t start = std::max(now() + 1000, stream_ends[work.stream]);
   uint64_t end = stream_ends[work.stream] = start + (work.kernel ? work.kernel->duration_ns : 1000);
@@ -98,7 +106,7 @@ template <class Record> static Record* schedule(const Work& work) {
   record->streamId = work.stream;
   record->correlationId = work.correlation;
   record->graphId = work.graph;
-  record->graphNodeId = uint64_t(work.graph) << 32 | work.node;
+  if constexpr (!std::is_same_v<Record, Graph>) record->graphNodeId = uint64_t(work.graph) << 32 | work.node;
   buffers.back().times.push_back({reinterpret_cast<uint64_t*>(reinterpret_cast<char*>(record) + offsetof(Record, start)), start, end});
   return record;
 }
@@ -109,6 +117,13 @@ static void record(const Work& work) {
     auto* fault = append<Unified>(CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER);
     fault->counterKind = CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_GPU_PAGE_FAULT;
     fault->start = fault->end = now();
+  }
+  if (work.graph && kinds[CUPTI_ACTIVITY_KIND_GRAPH_TRACE]) {
+    // The real one segfaults.
+    if (has_untraceable_graph) abort();
+    static thread_local uint32_t last;
+    if (std::exchange(last, work.correlation) != work.correlation) schedule<Graph>(work);
+    return;
   }
   if (!kinds[work.kind] || (work.kernel && to_forget-- > 0)) return;
   if (work.kernel && to_drop-- > 0) {
@@ -151,7 +166,13 @@ static void callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const voi
     device->maxSharedMemoryPerMultiprocessor = 233472;
     for (int i = 0; i < 16; i++) device->uuid.bytes[i] = i;
   }
+  if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_GRAPHEXEC_CREATED && !kinds[CUPTI_ACTIVITY_KIND_GRAPH_TRACE]) {
+    std::lock_guard lock(mutex);
+    has_untraceable_graph = true;
+  }
+  is_returning = domain == CUPTI_CB_DOMAIN_DRIVER_API && static_cast<const CUpti_CallbackData*>(data)->callbackSite == CUPTI_API_EXIT;
   if (subscriber && callbacks[domain][id]) subscriber(nullptr, domain, id, data);
+  is_returning = false;
 }
 
 static CUresult wait_until_idle() {
@@ -167,6 +188,7 @@ static CUresult wait_until_idle() {
 }
 
 CUptiResult cuptiActivityFlushAll(uint32_t forced) {
+  if (is_finalized) abort();
   std::vector<Buffer> ready, withheld;
   {
     std::lock_guard lock(mutex);
@@ -186,6 +208,7 @@ CUptiResult cuptiActivityFlushAll(uint32_t forced) {
 }
 
 CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t used, CUpti_Activity** record) {
+  if (is_finalized) abort();
   uint8_t* next = *record ? reinterpret_cast<uint8_t*>(*record) + size_of((*record)->kind) : buffer;
   if (next >= buffer + used) return CUPTI_ERROR_MAX_LIMIT_REACHED;
   *record = reinterpret_cast<CUpti_Activity*>(next);
@@ -209,6 +232,7 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
 }
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+  if (is_finalized) abort();
   return kind == setting("STANDIN_REFUSE") ? CUPTI_ERROR_NOT_COMPATIBLE : (kinds[kind] = true, CUPTI_SUCCESS);
 }
 
@@ -224,6 +248,7 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* count
 CUptiResult cuptiGetStreamIdEx(CUcontext, CUstream stream, uint8_t, uint32_t* id) { return *id = stream ? stream->id : 7, CUPTI_SUCCESS; }
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) { return now = clock, CUPTI_SUCCESS; }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return kinds[kind] = false, CUPTI_SUCCESS; }
+CUptiResult cuptiActivityDisableContext(CUcontext, CUpti_ActivityKind) { return CUPTI_SUCCESS; }
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) { return subscriber = nullptr, CUPTI_SUCCESS; }
 CUptiResult cuptiGetResultString(CUptiResult, const char** text) { return *text = "CUPTI_ERROR", CUPTI_SUCCESS; }
 CUptiResult cuptiGetContextId(CUcontext, uint32_t* id) { return *id = 1, CUPTI_SUCCESS; }
@@ -234,4 +259,8 @@ CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType) { return CUPTI_SUCC
 CUptiResult cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterConfig*, uint32_t) {
   return getenv("STANDIN_UNIFIED") ? CUPTI_SUCCESS : CUPTI_ERROR_UM_PROFILING_NOT_SUPPORTED;
 }
-CUptiResult cuptiFinalize() { return fputs("stand-in: finalized\n", stderr), CUPTI_SUCCESS; }
+CUptiResult cuptiFinalize() {
+  if (is_finalized.exchange(true) || !buffers.empty()) abort();
+  if (is_returning) close(creat("detached", 0600));
+  return fputs("stand-in: finalized\n", stderr), CUPTI_SUCCESS;
+}

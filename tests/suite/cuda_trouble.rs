@@ -72,3 +72,33 @@ fn the_programs_own_windows_hold_their_first_kernel_and_no_other() {
     assert_eq!(sandbox.report(TRACE)["devices"][0]["peak_memory_bytes"], 4096);
     record(&sandbox, "", "windows").is_complete().says("300 GPU operations");
 }
+
+#[test]
+fn a_graph_from_outside_the_windows_can_be_timed_whole() {
+    let sandbox = stand_in!();
+    record(&sandbox, "--graphs whole --capture-range cuda-profiler", "windows").is_complete().says("50 windows");
+    let report = sandbox.report(TRACE);
+    assert_eq!(json!([report["graphs"], report["calls"], report["unmatched_ops"]]), json!([50, 50, 0]));
+}
+
+#[test]
+fn cupti_is_detached_on_request_once_the_last_window_has_its_work() {
+    for is_reopened in [false, true] {
+        let sandbox = stand_in!();
+        let options = r#"--cupti "$CUPTI" --cupti-finalize --step step --skip 1 --steps 2"#;
+        let recording = sandbox.start(options, r#""$STANDIN/program" steps"#);
+        wait_until(|| sandbox.path("detached").exists());
+        if is_reopened {
+            sandbox.run("start").exits(0);
+        }
+        sleep_ms(300);
+        sandbox.write("enough", "");
+        let outcome = recording.wait();
+        outcome.exits(0).says("2 GPU operations");
+        if is_reopened {
+            outcome.says("warning: a window has no GPU work, because --cupti-finalize").says("INCOMPLETE");
+        } else {
+            outcome.is_complete();
+        }
+    }
+}
