@@ -161,8 +161,10 @@ impl Call<'_> {
     fn detach(self) {
         if self.data.site != sys::SITE_ENTER && self.spec.may_detach() {
             self.exit();
-            // SAFETY: it has been requested.
-            unsafe { self.shared.detach.perform(&self.shared.cupti) };
+            if self.status() == 0 {
+                // SAFETY: it has been requested.
+                unsafe { self.shared.detach.perform(&self.shared.cupti) };
+            }
         }
     }
 

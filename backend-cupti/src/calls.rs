@@ -175,7 +175,7 @@ impl CallSpec {
     }
 
     pub fn may_detach(&self) -> bool {
-        self.layer == Layer::Driver && self.class == CallClass::Sync
+        &*self.name == "cuCtxSynchronize"
     }
 
     /// The name, in the form that is cheapest to record.

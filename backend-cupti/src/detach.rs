@@ -1,22 +1,23 @@
 //! `--cupti-finalize`. Nothing else rids a program of CUPTI's hooks, which outlast a window that opened in mid-run.
 //!
 //! While the program runs, NVIDIA allows it only as one of the program's calls returns. It waits for the devices, so
-//! we choose a call that has just waited too.
+//! we choose `cuCtxSynchronize`: after a wait for one stream, another's kernel might be waiting for this very thread.
 
+use std::sync::Once;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::sys::{Cupti, Handle};
 
 pub struct Detach {
     subscriber: usize,
     is_wanted: AtomicBool,
-    has_begun: AtomicBool,
+    once: Once,
 }
 
 impl Detach {
     pub fn new(subscriber: Handle) -> Self {
-        Self { subscriber: subscriber as usize, is_wanted: AtomicBool::new(false), has_begun: AtomicBool::new(false) }
+        Self { subscriber: subscriber as usize, is_wanted: AtomicBool::new(false), once: Once::new() }
     }
 
     /// Call when every record has been decoded. From then on nothing else may call CUPTI.
@@ -28,17 +29,15 @@ impl Detach {
         self.is_wanted.load(Acquire)
     }
 
-    /// Only the first call does anything.
+    /// Only the first call does anything, and the others wait for it.
     ///
     /// # Safety
     /// Every record has been decoded, and nothing calls CUPTI afterwards.
     pub unsafe fn perform(&self, cupti: &Cupti) {
-        if !self.has_begun.swap(true, AcqRel) {
-            // SAFETY: by the caller's promise.
-            unsafe {
-                (cupti.unsubscribe)(self.subscriber as Handle);
-                (cupti.finalize)();
-            }
-        }
+        // SAFETY: by the caller's promise.
+        self.once.call_once(|| unsafe {
+            (cupti.unsubscribe)(self.subscriber as Handle);
+            (cupti.finalize)();
+        });
     }
 }

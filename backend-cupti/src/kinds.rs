@@ -3,11 +3,10 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
-use gputrace_core::guest::lock;
 use gputrace_core::{ActivityKind, GraphMode, Result};
 
 use crate::metrics::Metrics;
-use crate::sys::{self, Handle};
+use crate::sys;
 use crate::tracer::Shared;
 
 impl Shared {
@@ -33,6 +32,16 @@ impl Shared {
         if self.times_whole_graphs() { self.switch(sys::KIND_GRAPH, "graph", on) } else { Ok(()) }
     }
 
+    /// Call after a window. Where kernel records were on before a context was created, switching them off leaves its
+    /// graphs as slow as they were. Doing so a second time frees them.
+    pub fn free_graphs(&self) -> Result<()> {
+        let Some(kind) = self.cupti_kind(ActivityKind::Kernel) else { return Ok(()) };
+        if !self.has_timed_graphs.swap(false, Relaxed) {
+            return Ok(());
+        }
+        self.switch(kind, "kernel", true).and_then(|()| self.switch(kind, "kernel", false))
+    }
+
     pub fn times_whole_graphs(&self) -> bool {
         self.graph_mode == GraphMode::Whole && self.wanted.contains(ActivityKind::Kernel)
     }
@@ -55,21 +64,9 @@ impl Shared {
     }
 
     fn switch(&self, cupti_kind: u32, name: &str, on: bool) -> Result<()> {
-        if !on && cupti_kind == sys::KIND_KERNEL {
-            self.release_graphs();
-        }
         let (switch, verb) =
             if on { (self.cupti.enable_kind, "make") } else { (self.cupti.disable_kind, "stop making") };
         // SAFETY: takes a number.
         self.cupti.check(&format!("{verb} {name} records"), unsafe { switch(cupti_kind) })
-    }
-
-    /// Without this, the graphs of a context that was created inside a window stay as slow as they were in it.
-    fn release_graphs(&self) {
-        let contexts = lock(&self.contexts).clone();
-        for context in contexts {
-            // SAFETY: the context was live a moment ago, and CUPTI checks it.
-            unsafe { (self.cupti.disable_kind_in)(context as Handle, sys::KIND_KERNEL) };
-        }
     }
 }

@@ -74,7 +74,10 @@ pub unsafe fn changed(shared: &Shared, id: u32, data: &ResourceData) {
         }
         sys::GRAPH_NODE_CLONED => followed().into_iter().for_each(|(lineage, data)| lineage.node_cloned(shared, data)),
         sys::GRAPH_NODE_DESTROYED => followed().into_iter().for_each(|(lineage, data)| lineage.node_destroyed(data)),
-        sys::GRAPH_EXEC_CREATED => record("graph instantiated", &graph_id),
+        sys::GRAPH_EXEC_CREATED => {
+            shared.has_timed_graphs.fetch_or(shared.times(ActivityKind::Kernel), Relaxed);
+            record("graph instantiated", &graph_id);
+        }
         sys::GRAPH_EXEC_DESTROYED => {
             exec().into_iter().for_each(|exec| shared.graphs.remove(exec));
             followed().into_iter().for_each(|(lineage, data)| lineage.exec_destroyed(data.exec));

@@ -162,7 +162,6 @@ function_table! {
         set_thread_id_type = "cuptiSetThreadIdType"(u32);
         enable_kind = "cuptiActivityEnable"(u32);
         disable_kind = "cuptiActivityDisable"(u32);
-        disable_kind_in = "cuptiActivityDisableContext"(Handle, u32);
         configure_unified_memory = "cuptiActivityConfigureUnifiedMemoryCounter"(*mut UnifiedMemoryConfig, u32);
         flush_all = "cuptiActivityFlushAll"(u32);
         next_record = "cuptiActivityGetNextRecord"(*mut u8, usize, *mut *mut u8);

@@ -47,6 +47,8 @@ pub struct Shared {
     pub records_resources: AtomicBool,
     pub has_driver_started: AtomicBool,
     pub expects_peers: AtomicBool,
+    /// One has been instantiated in this window.
+    pub has_timed_graphs: AtomicBool,
     /// Changes whenever a stream's handle may come to mean another stream.
     pub stream_epoch: AtomicU32,
     pub flush_soon: AtomicBool,
@@ -78,6 +80,8 @@ struct Running {
     /// A flush has been made since the withheld buffers were last read.
     has_flushed: bool,
     stopped: bool,
+    /// Once every buffer has been read.
+    may_detach: bool,
 }
 
 impl CuptiTracer {
@@ -116,6 +120,7 @@ impl GpuTracer for CuptiTracer {
             records_resources: AtomicBool::new(false),
             has_driver_started: AtomicBool::new(false),
             expects_peers: AtomicBool::new(false),
+            has_timed_graphs: AtomicBool::new(false),
             stream_epoch: AtomicU32::new(0),
             flush_soon: AtomicBool::new(false),
             contexts: Mutex::default(),
@@ -132,6 +137,7 @@ impl GpuTracer for CuptiTracer {
             withheld: Withheld::default(),
             has_flushed: false,
             stopped: false,
+            may_detach: false,
         };
         running.announce(&library);
         running.connect()?;
@@ -160,7 +166,7 @@ impl GpuTracer for CuptiTracer {
 
     fn flush(&mut self) -> Result<()> {
         let running = self.running()?;
-        running.has_flushed = !running.shared.detach.is_wanted();
+        running.has_flushed = true;
         running.flush(0)
     }
 
@@ -175,6 +181,9 @@ impl GpuTracer for CuptiTracer {
     fn poll(&mut self) -> Result<bool> {
         let running = self.running()?;
         let Shared { cupti, sinks, correlations, buffers, flush_soon, .. } = running.shared;
+        if running.shared.detach.is_wanted() {
+            return Ok(false);
+        }
         if flush_soon.swap(false, Relaxed) {
             running.flush(0)?;
         }
@@ -186,7 +195,7 @@ impl GpuTracer for CuptiTracer {
             let Some(mut buffer) = buffers.next_full() else {
                 if std::mem::take(&mut running.has_flushed) {
                     running.withheld.read(cupti, buffers, sinks.clock, &mut decoder);
-                    if running.stopped && running.config.finalize && buffers.are_all_read() {
+                    if running.may_detach && buffers.are_all_read() {
                         running.request_detach();
                     }
                 }
@@ -234,7 +243,9 @@ impl GpuTracer for CuptiTracer {
 
     fn retire(&mut self, deadline: Instant) -> Result<()> {
         let running = self.running()?;
-        if running.config.finalize { running.switch_off(deadline) } else { Ok(()) }
+        // With counters, a launch holds its turn on the GPU until its exit is seen, and other threads call CUPTI.
+        running.may_detach |= running.config.finalize && running.shared.metrics.is_none();
+        if running.may_detach { running.switch_off(deadline) } else { Ok(()) }
     }
 
     fn stop(&mut self, deadline: Instant) -> Result<()> {
@@ -311,7 +322,8 @@ impl Running {
         // The memory in use is a sum of every change, and unified memory can be switched on only once.
         let stays = |kind| matches!(kind, ActivityKind::Memory | ActivityKind::UnifiedMemory) && !self.stopped;
         let changing = shared.wanted.0.iter().filter(|&&kind| shared.times(kind) != on && !stays(kind));
-        changing.map(|&kind| shared.switch_kind(kind, on)).fold(Ok(()), Result::and)
+        changing.map(|&kind| shared.switch_kind(kind, on)).fold(Ok(()), Result::and)?;
+        if on || self.stopped { Ok(()) } else { shared.free_graphs() }
     }
 
     /// For good. Only the first call does anything.

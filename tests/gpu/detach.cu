@@ -1,6 +1,7 @@
-// Eight threads launch kernels and graphs, and wait for them, for 1.5 s.
+// Eight threads launch kernels and graphs, and wait for them, during 20 steps of 50 ms.
 // It fails if the kernels' sum is wrong, or if CUPTI has not been detached meanwhile.
 #include <dlfcn.h>
+#include <nvtx3/nvToolsExt.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -12,6 +13,7 @@ __device__ unsigned long long sum;
 __global__ void adding_kernel() { atomicAdd(&sum, 1); }
 
 static std::atomic<bool> enough;
+static std::atomic<int> started;
 static std::atomic<unsigned long long> expected;
 
 static void work() {
@@ -22,7 +24,7 @@ static void work() {
   for (int i = 0; i < 10; i++) launch();
   cudaStreamEndCapture(cudaStreamPerThread, &graph);
   cudaGraphInstantiate(&replay, graph);
-  for (; !enough; expected += 20) {
+  for (started++; !enough; expected += 20) {
     for (int i = 0; i < 10; i++) launch();
     cudaGraphLaunch(replay, cudaStreamPerThread);
     cudaStreamSynchronize(cudaStreamPerThread);
@@ -40,7 +42,8 @@ int main() {
   cudaFree(nullptr);
   std::vector<std::thread> threads(8);
   for (auto& thread : threads) thread = std::thread(work);
-  usleep(1500000);
+  while (started < 8) usleep(1000);
+  for (int step = 0; step < 20; step++) nvtxMarkA("step"), usleep(50000), cudaDeviceSynchronize();
   enough = true;
   for (auto& thread : threads) thread.join();
   unsigned long long found = 0;

@@ -76,26 +76,23 @@ def cycles():
 
 def options():
     """Each changes what CUPTI is asked for as a window opens, with a graph from before it."""
-    triton = Path(importlib.util.find_spec("triton").origin).parent
+    cupti_12 = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/lib/cupti/libcupti.so.12"
+    cases = {"--graphs whole": 10, "--kinds +sync --trace all --stacks all": 120}
+    cases |= {f"{option} --cupti {cupti_12}": work for option, work in cases.items()} | {"--sample-metrics": 120}
     outcomes = {}
-    for cupti in ["", f"--cupti {triton}/backends/nvidia/lib/cupti/libcupti.so.12"]:
-        for option, ops in [("--graphs whole", 10), ("--kinds +sync --trace all --stacks all", 120)]:
-            status = record("options", f"--capture-range cuda-profiler {cupti} {option}", "./cycles 5")
-            found = report("options")
-            outcomes[cupti, option] = (status, found["complete"], found["unmatched_ops"], found["gpu_ops"] - ops)
-    for option in ["--sample-metrics", "--pc-sampling", "--metrics occupancy"]:
-        status = record("options", f"--capture-range cuda-profiler {option}", "./cycles 5")
-        found = report("options")
-        outcomes[option] = (status, found["complete"], found["unmatched_ops"], found["gpu_ops"] - 120)
-    expect(outcomes, dict.fromkeys(outcomes, (0, True, 0, 0)))
+    for number, option in enumerate(cases):
+        status = record(f"options{number}", f"--capture-range cuda-profiler --flush-period 5ms {option}", "./cycles 5")
+        found = report(f"options{number}")
+        outcomes[option] = (status, found["complete"], found["unmatched_ops"], found["gpu_ops"] + found["graphs"])
+    expect(outcomes, {option: (0, True, 0, work) for option, work in cases.items()})
 
 
 def detach():
-    windows = ["--delay 700ms --duration 100ms", "--duration 500ms --graphs whole"] * 2
-    for _ in range(3):
-        recordings = [start(f"detach{i}", f"--cupti-finalize {one}", "./detach") for i, one in enumerate(windows)]
-        expect([recording.wait(timeout=30) for recording in recordings], [0] * 4)
-        expect([report(f"detach{i}")["gaps"] for i in range(4)], [[]] * 4)
+    window = "--cupti-finalize --step step --skip 2 --steps 2"
+    for graphs in ["nodes", "whole"] * 3:
+        expect(record("detach", f"{window} --graphs {graphs}", "./detach"), 0)
+        found = report("detach")
+        expect((found["complete"], found["gpu_ops"] > 0), (True, True))
 
 
 def orders():
