@@ -13,13 +13,13 @@ fn main() -> gputrace::Result<()> {
             let _ = slow.send(event.name().to_owned());
         }
     };
-    let recording = Options::new().collector(watch).ring(Duration::from_secs(1)).start("/dev/null")?;
+    let _recording = Options::new().collector(watch).ring(Duration::from_secs(1)).start("/dev/null")?;
 
     for (request, ms) in [1, 30, 1].into_iter().enumerate() {
         let _range = gputrace::range(&format!("request {request}"));
         std::thread::sleep(Duration::from_millis(ms));
     }
-    recording.flush()?;
+    gputrace::flush()?;
     let slow = Vec::from_iter(reports.try_iter());
     assert!(slow.contains(&"request 1".to_owned()));
     eprintln!("slow: {}", slow.join(", "));

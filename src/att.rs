@@ -4,7 +4,8 @@ use std::path::Path;
 
 use gputrace_backend_rocprof::att::{Dispatch, OCCUPANCY, occupancy, read_folder};
 use gputrace_core::{
-    Batch, Category, Detail, Error, Gauge, Notice, Process, ProcessKey, Result, Sample, Slice, Summary, Text, Timestamp,
+    Batch, Category, Detail, EndMarker, Error, Gauge, Notice, Process, ProcessKey, Result, Sample, Slice, Text,
+    Timestamp,
 };
 use gputrace_exporters::{Export, PerfettoExporter};
 use serde::Serialize;
@@ -149,7 +150,7 @@ fn write(dispatches: &[Dispatch], problems: &[String], mhz: f64, path: &Path) ->
             exporter.write(&batch)?;
         }
     }
-    let summary = Some(Summary { at: free_from, ..Summary::default() });
+    let summary = Some(EndMarker { at: free_from, ..EndMarker::default() });
     exporter.write(&Batch { number: batch.number + 1, slices: Vec::new(), samples: Vec::new(), summary, ..batch })?;
     exporter.finish().and_then(|()| output::publish(&draft, path))
 }

@@ -27,5 +27,5 @@ mod api;
 pub use api::backend::{GpuTracer, Launch, Sink};
 pub use api::events::{Collector, Event, Summary, read};
 pub use api::hook::{Call, DriverHook};
-pub use api::recording::{Options, Range, Recording, prepare, range, range_with};
+pub use api::recording::{Options, Range, Recording, dump, flush, prepare, range, range_with};
 pub use gputrace_core::{Error, Result};

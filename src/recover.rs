@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use gputrace_agent::Run;
-use gputrace_core::{Error, Result};
+use gputrace_core::Result;
 
 use crate::cli::RecoverArgs;
 use crate::record::summary;
@@ -13,7 +13,7 @@ use crate::{BAD_INPUT, output, text};
 pub fn run(args: &RecoverArgs) -> Result<u8> {
     let mut runs = match &args.folder {
         Some(folder) => {
-            folder.read_dir().map_err(|error| Error::unreadable(folder.display(), &error))?;
+            folder.read_dir().map_err(|error| gputrace_core::unreadable(folder.display(), &error))?;
             Run::open(folder).map_or_else(|| Run::all_in(folder), |run| vec![run])
         }
         None => Run::all(),

@@ -107,7 +107,7 @@ fn a_collector_and_a_hook_see_their_own_recording() {
         Options::new().collector(collector).hook(Hook(hooked.clone())).start(folder.path().join("1")).unwrap();
     launch("seen", 7, 100);
     std::thread::sleep(Duration::from_millis(2));
-    recording.flush().unwrap();
+    gputrace::flush().unwrap();
     assert_eq!([&hooked, &collected].map(|count| count.load(Relaxed)), [7, 7]);
     drop(recording);
 
@@ -155,9 +155,9 @@ fn a_ring_forgets_and_a_dump_does_not_end_it() {
         for _ in 0..40 {
             launch(name, 1, 100);
             std::thread::sleep(Duration::from_millis(2));
-            recording.flush().unwrap();
+            gputrace::flush().unwrap();
         }
-        assert!(recording.dump(&dump).unwrap());
+        assert!(gputrace::dump(&dump).unwrap());
         assert_eq!(counts(&dump, "kernel")[0].0, name);
     }
     assert!(recording.stop().unwrap().complete);

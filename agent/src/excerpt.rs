@@ -1,4 +1,4 @@
-//! Makes a whole trace of a finished one that lacks its beginning, or that should lose its end. This runs in the CLI.
+//! Makes a whole trace of a finished one that lacks its beginning, or that should lose its end.
 
 use std::io;
 use std::path::Path;

@@ -2,12 +2,13 @@
 
 use gputrace_analysis::Tally;
 use gputrace_core::{
-    Batch, Config, Detail, Error, LossReason, Notice, OpenSlice, Process, ProcessKey, Result, Slice, Summary, Timestamp,
+    Batch, Config, Detail, EndMarker, Error, LossReason, Notice, OpenSlice, Process, ProcessKey, Result, Slice,
+    Timestamp,
 };
 use gputrace_exporters::PerfettoEncoder;
 
 use crate::PartFile;
-use crate::identity::Directory;
+use crate::directory::Directory;
 use crate::ring::Ring;
 use crate::timeline::Timeline;
 
@@ -62,7 +63,7 @@ impl Ledger {
     }
 
     /// `summary` is the timeline's.
-    pub fn finish(&mut self, mut summary: Summary) -> Result<Summary> {
+    pub fn finish(&mut self, mut summary: EndMarker) -> Result<EndMarker> {
         // The end of a hang must not push out what led to it.
         self.ring = None;
         // A failure is counted, and the end marker that follows may still fit.

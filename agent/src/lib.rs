@@ -4,6 +4,7 @@
 //! The CLI uses [`Run`] to finish, copy and join the processes' traces.
 
 mod alarms;
+mod directory;
 mod entry;
 mod excerpt;
 mod exit;
@@ -13,6 +14,7 @@ mod inbox;
 pub mod injection;
 mod ledger;
 pub mod library;
+mod mailbox;
 mod names;
 mod part;
 mod pattern;
@@ -33,7 +35,7 @@ pub use part::PartFile;
 pub use pattern::OutputPattern;
 pub use plan::{PartInfo, Plan};
 pub use ring::Generations;
-pub use run::{Recording, Run, output};
+pub use run::{Outcome, Run, output};
 pub use salvage::{Fate, Remains, salvage};
 pub use spools::{process_exists, put_away_stale_spools};
 pub use stack_hook::take_stacks;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use gputrace_analysis::Tally;
 use gputrace_core::spool::{Reader, Spool, Vitals};
-use gputrace_core::{Batch, Config, Ending, Error, LossReason, Notice, Process, Result, Summary, Timestamp};
+use gputrace_core::{Batch, Config, EndMarker, Ending, Error, LossReason, Notice, Process, Result, Timestamp};
 use gputrace_importers::PerfettoReader;
 
 use crate::ledger::Ledger;
@@ -83,8 +83,8 @@ pub fn salvage(part: &Path, Remains { process, fate, spool, vitals }: Remains, c
     ledger.slices_allowed = ledger.slices_allowed.saturating_sub(slices);
     ledger.drawn_until = ledger.drawn_until.max(vitals.settled_at.min(latest));
     ledger.finish(match fate {
-        Fate::Died(cause) | Fate::Silent(cause) => Summary { ending: Ending::Died(cause), ..summary },
-        Fate::Dumped(alarm) => Summary { ending: Ending::Stopped, dumped_because: Some(alarm.reason), ..summary },
+        Fate::Died(cause) | Fate::Silent(cause) => EndMarker { ending: Ending::Died(cause), ..summary },
+        Fate::Dumped(alarm) => EndMarker { ending: Ending::Stopped, dumped_because: Some(alarm.reason), ..summary },
     })?;
     Ok(ledger.batch)
 }

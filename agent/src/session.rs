@@ -96,7 +96,7 @@ impl Session {
         }
         match tracer.start(&self.config, self.sinks.clone()) {
             Ok(_) => self.inbox.gate.admit(tracer),
-            Err(Error { problem, remedy }) => {
+            Err(Error { problem, remedy, .. }) => {
                 self.sinks.notify(Notice::failure(Error::new(format!("GPU work is not traced: {problem}"), remedy)));
             }
         }

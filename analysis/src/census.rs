@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gputrace_core::{Batch, Losses, Notice, Process, ProcessKey, Summary};
+use gputrace_core::{Batch, EndMarker, Losses, Notice, Process, ProcessKey};
 
 use crate::Verdict;
 
@@ -11,7 +11,7 @@ use crate::Verdict;
 pub struct Entry {
     pub process: Process,
     pub notices: Vec<Notice>,
-    pub summary: Option<Summary>,
+    pub summary: Option<EndMarker>,
     lost: Losses,
     batches: u64,
     last_batch: u64,
@@ -47,10 +47,8 @@ impl<T: Default> Census<T> {
         processes.sort_by_key(|(Entry { process, .. }, _)| (process.rank, process.host.clone(), process.pid));
         gaps.iter().for_each(|gap| verdict.add_gap(gap.clone()));
         for (entry, _) in &processes {
-            verdict.add_losses(&entry.lost);
-            verdict.add_notices(&entry.notices);
             entry.missing_segments().into_iter().for_each(|gap| verdict.add_gap(gap));
-            verdict.add_ending(&entry.process, entry.summary.as_ref());
+            verdict.add_process(&entry.process, &entry.lost, &entry.notices, entry.summary.as_ref());
         }
         (verdict, processes)
     }

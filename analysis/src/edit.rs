@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use gputrace_core::{
-    Batch, Detail, Error, Gauge, Notice, OpenSlice, Process, ProcessKey, Sample, Slice, Summary, Timestamp, digest,
+    Batch, Detail, EndMarker, Error, Gauge, Notice, OpenSlice, Process, ProcessKey, Sample, Slice, Timestamp, digest,
 };
 
 use crate::census::Census;
@@ -75,7 +75,7 @@ impl Editor {
                 let at = edit.window.map_or(at, |(from, _)| progress.last.max(from));
                 summary.unfinished.iter_mut().for_each(|work| work.launched = clock.correct(work.launched));
                 summary.settled_at = clock.correct(summary.settled_at);
-                Summary { at, unmatched_ops: summary.unmatched_ops.min(totals.gpu_ops), totals, ..summary }
+                EndMarker { at, unmatched_ops: summary.unmatched_ops.min(totals.gpu_ops), totals, ..summary }
             });
             Batch { process: edit.process(entry.process), ..batch }
         });

@@ -4,14 +4,14 @@ mod align;
 mod attribution;
 mod census;
 mod collectives;
+mod counter_reading;
 mod coverage;
 mod diff;
 mod edit;
-mod helpers;
+mod helper_threads;
 mod last_calls;
 mod nesting;
 mod origins;
-mod reading;
 mod report;
 mod series;
 mod stats;
@@ -25,9 +25,9 @@ mod work;
 
 pub use align::{Alignment, ClockMap, align};
 pub use attribution::{NO_OPERATOR, PathStyle};
+pub use counter_reading::Reading;
 pub use diff::{Change, Diff, Grouping, Profile, Status};
 pub use edit::{Edit, Editor};
-pub use reading::Reading;
 pub use report::counters::{CounterReport, LineTotal, StallTotal, samples_in};
 pub use report::{
     Cause, CauseKind, CauseTotal, CopyTotal, DeviceReport, Gap, KernelReport, LastCall, OperatorPart, OperatorReport,

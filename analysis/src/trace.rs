@@ -51,7 +51,7 @@ impl TraceBuilder {
         let processes = processes.into_iter().map(|(entry, (builder, timed, last))| {
             let mut work = builder.finish();
             steps::join_numbered_ranges(&mut work);
-            crate::helpers::find_waiters(&mut work, gputrace_core::ThreadId(entry.process.pid));
+            crate::helper_threads::find_waiters(&mut work, gputrace_core::ThreadId(entry.process.pid));
             Traced { entry, steps: timed_steps(&mut work, &timed, step), work, timed, last }
         });
         Trace {

@@ -1,5 +1,6 @@
-use gputrace_core::{Ending, Losses, Notice, Process, ProcessKey, Queued, Severity, Summary, Text, Unfinished};
-use serde::Serialize;
+use gputrace_core::{EndMarker, Ending, Losses, Notice, Process, ProcessKey, Queued, Severity, Text, Unfinished};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 
 /// Whether a trace holds all that happened, and if not, what is missing.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -21,12 +22,25 @@ pub struct Verdict {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct UnfinishedWork {
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "report_keys")]
     pub work: Unfinished,
     pub pid: u32,
     pub rank: Option<u32>,
     #[serde(skip)]
     pub(crate) process: ProcessKey,
+}
+
+/// The trace's own keys may change with its format. These may not.
+fn report_keys<S: Serializer>(work: &Unfinished, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut keys = serializer.serialize_map(None)?;
+    keys.serialize_entry("name", &work.name)?;
+    keys.serialize_entry("queue", &work.queue)?;
+    keys.serialize_entry("thread", &work.thread)?;
+    keys.serialize_entry("range", &work.range)?;
+    keys.serialize_entry("stuck_ns", &work.stuck_ns)?;
+    keys.serialize_entry("behind", &work.behind)?;
+    keys.serialize_entry("queued", &work.queued)?;
+    keys.end()
 }
 
 /// A device fault. Work that had finished can lose its times to it, so the trace cannot say which suspect it was.
@@ -56,7 +70,7 @@ impl Default for Verdict {
 }
 
 impl Verdict {
-    pub fn add_losses(&mut self, losses: &Losses) {
+    fn add_losses(&mut self, losses: &Losses) {
         for (&reason, &count) in losses.iter() {
             self.lost_by_reason.add(reason, count);
             self.lost = self.lost.saturating_add(count);
@@ -76,14 +90,19 @@ impl Verdict {
         }
     }
 
-    pub fn add_notices(&mut self, notices: &[Notice]) {
+    fn add_notices(&mut self, notices: &[Notice]) {
         for notice in notices.iter().filter(|notice| notice.severity == Severity::Failure) {
             self.add_gap(notice.problem.clone());
         }
     }
 
-    /// Takes in a process's end marker, apart from its losses.
-    pub fn add_ending(&mut self, process: &Process, summary: Option<&Summary>) {
+    pub fn add_process(&mut self, process: &Process, lost: &Losses, notices: &[Notice], end: Option<&EndMarker>) {
+        self.add_losses(lost);
+        self.add_notices(notices);
+        self.add_ending(process, end);
+    }
+
+    fn add_ending(&mut self, process: &Process, summary: Option<&EndMarker>) {
         process.unfinished_because(summary).into_iter().for_each(|gap| self.add_gap(gap));
         let Some(summary) = summary else { return };
         if let (Ending::Died(cause), true) = (&summary.ending, summary.outlasts_its_windows()) {

@@ -193,7 +193,7 @@ impl GpuTracer for RocmTracer {
         if config.calls.ranges() {
             roctx::connect();
         }
-        if let Err(Error { problem, remedy }) = Capture::start(runtime) {
+        if let Err(Error { problem, remedy, .. }) = Capture::start(runtime) {
             runtime.sinks.notify(Notice::failure(Error::new(format!("there is no thread trace: {problem}"), remedy)));
         }
         Ok(capabilities(runtime))

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Clock, Device, Ending, Handover, Notice, ProcessKey, RangeId, Slice, Summary, Text, ThreadId, Timestamp, Track,
+    Clock, Device, EndMarker, Ending, Handover, Notice, ProcessKey, RangeId, Slice, Text, ThreadId, Timestamp, Track,
 };
 
 /// A stretch of one process's trace. It restates all that it needs, so it can be read without the others.
@@ -26,7 +26,7 @@ pub struct Batch {
     #[serde(default, skip_serializing_if = "Handover::is_empty")]
     pub handover: Handover,
     /// The end marker, in a process's last batch.
-    pub summary: Option<Summary>,
+    pub summary: Option<EndMarker>,
 }
 
 impl Batch {
@@ -63,14 +63,14 @@ impl Process {
     }
 
     /// Why its trace may lack its end, given its end marker.
-    pub fn unfinished_because(&self, summary: Option<&Summary>) -> Option<String> {
+    pub fn unfinished_because(&self, summary: Option<&EndMarker>) -> Option<String> {
         // A process that dies at once has its calls in the spool before its libraries are in the file.
         let used_a_gpu = !self.libraries.is_empty() || summary.is_some_and(|summary| summary.totals.calls > 0);
         match summary {
             None => Some(format!("the trace of {} has no end marker", self.title())),
             Some(summary) if summary.outlasts_its_windows() => None,
             // Without a GPU runtime, all that the process did was in its spool.
-            Some(Summary { ending: Ending::Died(cause), at, settled_at, .. }) if used_a_gpu => {
+            Some(EndMarker { ending: Ending::Died(cause), at, settled_at, .. }) if used_a_gpu => {
                 let ms = at.since(self.clock.began.max(*settled_at)).div_ceil(1_000_000).max(1);
                 Some(format!("{} {cause}, so GPU work from its last {ms} ms on may be missing", self.title()))
             }
@@ -143,7 +143,7 @@ mod tests {
 
     #[test]
     fn a_death_is_a_gap_once_the_process_has_made_a_call() {
-        let mut summary = Summary { ending: Ending::Died("was killed".into()), ..Summary::default() };
+        let mut summary = EndMarker { ending: Ending::Died("was killed".into()), ..EndMarker::default() };
         assert_eq!(Process::default().unfinished_because(Some(&summary)), None);
         summary.totals.calls = 1;
         assert!(Process::default().unfinished_because(Some(&summary)).unwrap().contains("was killed"));

@@ -10,6 +10,7 @@ mod counters;
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 mod cycles;
 mod demangle;
+mod end_marker;
 mod error;
 mod event;
 mod finding;
@@ -30,7 +31,6 @@ mod selection;
 mod slice;
 pub mod spool;
 mod stack;
-mod summary;
 mod thread_trace;
 mod time;
 mod traits;
@@ -41,7 +41,8 @@ pub use call_class::CallClass;
 pub use config::{Config, GraphMode};
 pub use counters::{Bound, CounterMode, Counters, Instruction, Preset, Share};
 pub use demangle::demangle;
-pub use error::{Error, Result};
+pub use end_marker::{DeviceTotal, EndMarker, Ending, KernelTotal, Notice, Queued, Severity, Totals, Unfinished};
+pub use error::{Error, Result, unreadable};
 pub use event::{
     Activity, ApiCall, ApiReturn, ApiStatus, Event, GpuOp, HostEvent, Label, MAX_TEXT_BYTES, Payload, Work, to_text,
 };
@@ -59,7 +60,6 @@ pub use schedule::{DumpCondition, RangeName, Schedule, Trigger};
 pub use selection::{ActivityKind, CallSelection, KindSelection, Layer};
 pub use slice::{Annotation, Call, Category, Detail, Op, Slice, Text, Track};
 pub use stack::{Capture, Frame, Phase, Place, Stack, StackId, StackMode};
-pub use summary::{DeviceTotal, Ending, KernelTotal, Notice, Queued, Severity, Summary, Totals, Unfinished};
 pub use thread_trace::{CodeCapture, ThreadTrace};
 pub use time::{Clock, Timestamp};
 pub use traits::{Capabilities, Collector, DriverHook, GpuTracer, HookData, Level, Sinks};

@@ -15,7 +15,7 @@ class Recording:
     def __init__(self) -> None:
         self.complete = None
         # A forked child has a copy of this, and no recording.
-        self._owner: int | None = os.getpid()
+        self._owner: int | None = None
 
     def stop(self) -> None:
         """Waits for the work launched so far, unless the GPU stands still for 5 s, and writes the trace."""
@@ -41,7 +41,9 @@ def record(path: str | os.PathLike[str], *, ring: float | None = None) -> Record
     else:
         library.call("start_ring", encoded, ctypes.c_double(ring))
     _library.listener = library.quick
-    return Recording()
+    recording = Recording()
+    recording._owner = os.getpid()
+    return recording
 
 
 def prepare() -> None:

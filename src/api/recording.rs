@@ -20,6 +20,19 @@ pub fn prepare() -> Result<()> {
     library::prepare_unless_recorded(&agent_library::unpack)
 }
 
+/// Hands the work that has finished to the collector, and saves it from a crash. It does not wait for the GPU.
+///
+/// Under `gputrace record` it acts on that recording. With no recording it does nothing.
+pub fn flush() -> Result<()> {
+    library::flush()
+}
+
+/// Saves a copy of the recording so far, also under `gputrace record`, and returns whether that is complete.
+/// [`read`](crate::read) says what it lacks.
+pub fn dump(path: impl AsRef<Path>) -> Result<bool> {
+    library::dump(path.as_ref())
+}
+
 /// A recording of this process. There is one at a time, any number of times, and none under `gputrace record`.
 ///
 /// It is stopped when it is dropped, and at exit. Warnings go to stderr.
@@ -36,20 +49,10 @@ impl Recording {
         Options::new().start(path)
     }
 
-    /// Hands the work that has finished to the collector, and saves it from a crash. It does not wait for the GPU.
-    pub fn flush(&self) -> Result<()> {
-        library::flush()
-    }
-
-    /// Saves a copy of what has been recorded so far, and returns whether that is complete.
-    pub fn dump(&self, path: impl AsRef<Path>) -> Result<bool> {
-        library::dump(path.as_ref())
-    }
-
     /// Waits for the work launched so far, unless the GPU stands still for 5 s, and writes the trace.
     pub fn stop(self) -> Result<Summary> {
         std::mem::forget(self);
-        library::stop().map(|recording| Summary::of(&recording.verdict()))
+        library::stop().map(|outcome| Summary::of(&outcome.verdict()))
     }
 }
 

@@ -8,7 +8,7 @@ pub mod summary;
 use std::ffi::OsString;
 use std::path::Path;
 
-use gputrace_agent::{Plan, Recording, Run, injection, put_away_stale_spools};
+use gputrace_agent::{Outcome, Plan, Run, injection, put_away_stale_spools};
 use gputrace_core::{Clock, Config, Error, Notice, Result};
 
 use crate::cli::RecordArgs;
@@ -30,7 +30,7 @@ pub fn record(
     max_dumps: u32,
     command: &[OsString],
     show: &dyn Fn(&Notice),
-) -> Result<Recording> {
+) -> Result<Outcome> {
     let (plan, folder) = Plan::for_output(output, Clock::start(), config)?;
     let agent = agent_library::unpack()?;
     let plan_json = serde_json::to_string(&plan)
@@ -58,5 +58,5 @@ pub fn record(
     let _ = folder.keep();
     let killed = exit.signal().map(|signal| (exit.pid, signal));
     let recording = run.conclude(killed, &|path| path.into(), &mut || attendant.show_notices());
-    Ok(Recording { status: exit.shell_status(), ..recording })
+    Ok(Outcome { status: exit.shell_status(), ..recording })
 }

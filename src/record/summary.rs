@@ -1,6 +1,6 @@
 //! The few lines that end a recording. They come from the end markers, so the trace is not read again.
 
-use gputrace_agent::Recording;
+use gputrace_agent::Outcome;
 use gputrace_analysis::merge_kernels;
 use gputrace_core::{Config, Ending, KernelTotal, Severity, ThreadTrace, Totals, Trigger};
 
@@ -11,7 +11,7 @@ const KERNELS_SHOWN: usize = 3;
 const NAME_WIDTH: usize = 72;
 const MOST_LISTED: usize = 8;
 
-pub fn lines(recording: &Recording, config: &Config) -> Vec<String> {
+pub fn lines(recording: &Outcome, config: &Config) -> Vec<String> {
     let mut lines: Vec<_> = recording.failures.iter().map(|error| format!("error: {error}")).collect();
     let verdict = recording.verdict();
     let explained =
@@ -55,15 +55,15 @@ pub fn lines(recording: &Recording, config: &Config) -> Vec<String> {
 }
 
 /// Only the files and the failures, for while the program has the terminal.
-pub fn saved(recording: &Recording) -> impl Iterator<Item = String> {
+pub fn saved(recording: &Outcome) -> impl Iterator<Item = String> {
     recording.failures.iter().map(|error| format!("error: {error}")).chain(written(recording))
 }
 
-fn written(recording: &Recording) -> impl Iterator<Item = String> {
+fn written(recording: &Outcome) -> impl Iterator<Item = String> {
     at_most(recording.files.iter().map(|file| format!("wrote {} ({})", file.path.display(), bytes(file.bytes))))
 }
 
-fn thread_trace_lines(recording: &Recording) -> Vec<String> {
+fn thread_trace_lines(recording: &Outcome) -> Vec<String> {
     let libraries = recording.processes.iter().flat_map(|batch| &batch.process.libraries);
     if libraries.clone().all(|library| library.name != "ROCr") {
         return vec!["warning: there is no thread trace: the program did not use ROCm. --att is for AMD GPUs.".into()];
@@ -84,7 +84,7 @@ fn kernel_lines(kernels: &[KernelTotal]) -> Vec<String> {
     kernels.iter().take(KERNELS_SHOWN).map(line).collect()
 }
 
-fn busy_lines(recording: &Recording) -> Vec<String> {
+fn busy_lines(recording: &Outcome) -> Vec<String> {
     let mut lines = Vec::new();
     for batch in &recording.processes {
         let whose =
@@ -118,7 +118,7 @@ fn why_no_window(config: &Config) -> String {
     }
 }
 
-fn why_no_work(recording: &Recording, config: &Config) -> String {
+fn why_no_work(recording: &Outcome, config: &Config) -> String {
     if recording.processes.iter().any(|batch| !batch.process.libraries.is_empty()) {
         if recording.processes.iter().flat_map(|batch| &batch.summary).any(|summary| summary.has_windows) {
             let opened = recording.totals().any(|totals| totals.windows > 0);

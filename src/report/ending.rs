@@ -1,7 +1,6 @@
 //! The lines that say which part of a run a trace holds, and where the program stood at its end.
 
 use gputrace_analysis::{LastCall, Report, StuckCollective};
-use gputrace_core::Ending;
 
 use super::verdict::{in_range, of_rank, timed};
 use crate::text::{self, duration, printable};
@@ -19,8 +18,7 @@ pub fn lines(report: &Report) -> Vec<String> {
     lines.extend(windows(report));
     lines.extend(report.stuck_collective.as_ref().map(collective));
 
-    let has_died =
-        |pid| report.processes.iter().any(|one| one.pid == pid && matches!(one.ending, Some(Ending::Died(_))));
+    let has_died = |pid| report.processes.iter().any(|one| one.pid == pid && one.cause_of_death.is_some());
     let stuck = Vec::from_iter(report.open_calls.iter().filter(|call| call.age_ns >= STUCK_NS || has_died(call.pid)));
     lines.extend(stuck.iter().take(CALLS_SHOWN).map(|call| {
         let (thread, name) = (call.thread.0, call.thread_name.as_ref().map(|name| format!(" ({})", printable(name))));

@@ -74,11 +74,8 @@ fn devices(report: &Report) -> Vec<String> {
         let peak = (device.peak_memory_bytes > 0).then(|| bytes(device.peak_memory_bytes));
         let [overlap, delay, peak] =
             [overlap, device.launch_delay_median_ns.map(duration), peak].map(|cell| cell.unwrap_or("-".into()));
-        let whose = if report.processes.len() > 1 {
-            format!("  rank {}, pid {}", device.rank, device.pid)
-        } else {
-            String::new()
-        };
+        let whose =
+            if report.processes.len() > 1 { format!("  {}", process(device.rank, device.pid)) } else { String::new() };
         let name = format!("{} {}{whose}", device.device, text::name(&device.name, CAUSE_WIDTH));
         line([&duration(device.span_ns), &compute, &comm, &copies, &idle, &overlap, &delay, &peak, name.trim_end()])
     })
@@ -97,8 +94,15 @@ fn idle(report: &Report) -> Vec<String> {
         let then = phrase(", then", then);
         let before = gap.next_line.as_ref().filter(|_| gap.cause.line.is_none());
         let then = then + &phrase(", before", before);
-        let whose =
-            if report.devices.len() > 1 { format!(" (rank {}, GPU {})", gap.rank, gap.device) } else { String::new() };
+        let whose = if report.devices.len() > 1 {
+            format!(
+                " ({}, GPU {})",
+                gap.rank.map_or(format!("pid {}", gap.pid), |rank| format!("rank {rank}")),
+                gap.device
+            )
+        } else {
+            String::new()
+        };
         format!("{:>9} {:>9}  {}{then}{whose}", duration(gap.duration_ns), duration(gap.at_ns), explain(&gap.cause))
     };
     if !report.longest_gaps.is_empty() {
@@ -109,6 +113,10 @@ fn idle(report: &Report) -> Vec<String> {
         lines.extend(report.longest_gaps.iter().take(GAPS).map(gap));
     }
     lines
+}
+
+fn process(rank: Option<u32>, pid: u32) -> String {
+    rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default() + &format!("pid {pid}")
 }
 
 /// Empty if there is no name.
@@ -141,8 +149,7 @@ fn explain(cause: &Cause) -> String {
 fn steps(report: &Report) -> Vec<String> {
     let slowest_ns = |steps: &&StepsReport| steps.slowest.first().map_or(0, |step| step.duration_ns);
     let Some(steps) = report.steps.iter().rev().max_by_key(slowest_ns) else { return Vec::new() };
-    let whose =
-        if report.steps.len() > 1 { format!(" on rank {}, pid {}", steps.rank, steps.pid) } else { String::new() };
+    let whose = if report.steps.len() > 1 { format!(" on {}", process(steps.rank, steps.pid)) } else { String::new() };
     let [median, p99, gpu] = [steps.median_ns, steps.p99_ns, steps.median_gpu_ns].map(duration);
     let mut lines = vec![
         format!("{} of the range {}{whose}", counted(steps.count as u64, "step"), text::name(&steps.name, CAUSE_WIDTH)),

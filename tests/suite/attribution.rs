@@ -85,8 +85,8 @@ fn job(backward_ns: u64, shift: u32) -> Vec<Batch> {
         job.call(CallClass::Sync, forward(212, "aten::_local_scalar_dense"), &[]);
         job.host += 90_000;
         job.slice(THREAD, "step", [start, job.host], Detail::Range(Annotation::default()));
-        let (slices, summary) = (std::mem::take(&mut job.slices), (number == 8).then(Summary::default));
-        let summary = summary.map(|summary| Summary { at: BEGAN.plus(job.host), ..summary });
+        let (slices, summary) = (std::mem::take(&mut job.slices), (number == 8).then(EndMarker::default));
+        let summary = summary.map(|summary| EndMarker { at: BEGAN.plus(job.host), ..summary });
         Batch { process: process.clone(), number, slices, summary, ..Batch::default() }
     };
     (1..=8).map(step).collect()

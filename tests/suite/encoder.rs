@@ -266,7 +266,7 @@ proptest! {
     #[test]
     fn the_importer_reads_back_all_that_was_encoded(key in 1..u64::from(u32::MAX)) {
         let mut written = random_batches(key);
-        written[3].summary = Some(Summary { ending: Ending::Died("somehow".into()), ..Summary::default() });
+        written[3].summary = Some(EndMarker { ending: Ending::Died("somehow".into()), ..EndMarker::default() });
         let mut read = import(&segments(&written).concat()).unwrap();
         written.iter_mut().chain(&mut read).for_each(|batch| batch.slices.sort_by(|a, b| a.name.cmp(&b.name)));
         prop_assert_eq!(read, written);

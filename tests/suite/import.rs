@@ -80,6 +80,9 @@ fn every_spelling_gives_the_clean_files_answer() {
     ];
     variants.into_iter().for_each(|(name, content)| assert_eq!(report(content), clean, "{name}"));
 
+    // The rank is outside the array.
+    let mut clean = clean;
+    clean["steps"][0]["rank"] = json!(null);
     let array = torch.document()["traceEvents"].to_string();
     for bare in [&array, array.trim_end_matches(']'), &format!("{},\n", array.trim_end_matches(']'))] {
         let read = report(bare);

@@ -43,6 +43,7 @@ fn graphs_and_a_death_during_a_hang() {
     let facts = json!({
         "/complete": false, "/gpu_ops": 60, "/lost": 1, "/clock_shift_ns": 17_984,
         "/unfinished/0/name": "stuck_kernel", "/open_calls/0/call": "mockDeviceSynchronize",
+        "/processes/1/ending": "died", "/processes/1/rank": null, "/devices/0/rank": null,
     });
     opens_whole("1/killed", facts);
 }

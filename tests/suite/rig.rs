@@ -22,7 +22,7 @@ pub struct Rig {
 
 pub struct Finished {
     pub gpu: Arc<MockGpu>,
-    pub summary: Summary,
+    pub summary: EndMarker,
     pub trace: PathBuf,
     _folder: tempfile::TempDir,
 }

@@ -25,7 +25,7 @@ fn ring() -> Config {
     Config { ring: Some(Duration::from_nanos(SPAN_NS)), ..Config::default() }
 }
 
-fn dump(rig: &Rig, target: &Path) -> Summary {
+fn dump(rig: &Rig, target: &Path) -> EndMarker {
     let (draft, at) = (target.with_extension("draft"), rig.gpu.now());
     Generations::open(&rig.path()).copy_to(&draft).unwrap();
     let fate = Fate::Dumped(Alarm { at, reason: String::new() });

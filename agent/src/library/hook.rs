@@ -5,37 +5,37 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use gputrace_core::{ApiCall, ApiReturn, DriverHook, HookData, Sinks, ThreadId, Timestamp};
 
-static GUEST: RwLock<Option<Arc<dyn DriverHook>>> = RwLock::new(None);
+static PLUGIN: RwLock<Option<Arc<dyn DriverHook>>> = RwLock::new(None);
 /// So that without one, threads share no lock.
-static HAS_GUEST: AtomicBool = AtomicBool::new(false);
+static HAS_PLUGIN: AtomicBool = AtomicBool::new(false);
 
-struct WithGuest(Arc<dyn DriverHook>);
+struct WithPlugin(Arc<dyn DriverHook>);
 
 pub fn make_room(sinks: &mut Sinks) {
-    sinks.hook = Arc::new(WithGuest(sinks.hook.clone()));
+    sinks.hook = Arc::new(WithPlugin(sinks.hook.clone()));
 }
 
 pub fn set(hook: Option<Arc<dyn DriverHook>>) {
     // A forked child may find the lock held for good, and has no need of it until it has a hook.
-    if HAS_GUEST.swap(hook.is_some(), Relaxed) || hook.is_some() {
-        *GUEST.write().unwrap_or_else(PoisonError::into_inner) = hook;
+    if HAS_PLUGIN.swap(hook.is_some(), Relaxed) || hook.is_some() {
+        *PLUGIN.write().unwrap_or_else(PoisonError::into_inner) = hook;
     }
 }
 
 #[inline]
-fn guest() -> Option<Arc<dyn DriverHook>> {
-    HAS_GUEST.load(Relaxed).then(|| GUEST.try_read().ok()?.clone())?
+fn plugin() -> Option<Arc<dyn DriverHook>> {
+    HAS_PLUGIN.load(Relaxed).then(|| PLUGIN.try_read().ok()?.clone())?
 }
 
-impl DriverHook for WithGuest {
+impl DriverHook for WithPlugin {
     fn enter(&self, thread: ThreadId, at: Timestamp, call: &ApiCall<'_>) -> HookData {
         let data = self.0.enter(thread, at, call);
-        guest().into_iter().for_each(|guest| _ = guest.enter(thread, at, call));
+        plugin().into_iter().for_each(|plugin| _ = plugin.enter(thread, at, call));
         data
     }
 
     fn exit(&self, thread: ThreadId, at: Timestamp, result: &ApiReturn<'_>, data: HookData) {
         self.0.exit(thread, at, result, data);
-        guest().into_iter().for_each(|guest| guest.exit(thread, at, result, HookData::default()));
+        plugin().into_iter().for_each(|plugin| plugin.exit(thread, at, result, HookData::default()));
     }
 }

@@ -19,7 +19,7 @@ use gputrace_core::{Config, DriverHook, Error, GpuTracer, Process, ProcessKey, R
 use crate::ledger::OnBatch;
 use crate::session::{Session, complain};
 use crate::writer::Take;
-use crate::{OutputPattern, Plan, Recording, Run, output};
+use crate::{Outcome, OutputPattern, Plan, Run, output};
 use joining::prepare;
 
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ static IS_RECORDING: AtomicBool = AtomicBool::new(false);
 
 struct Current {
     run: Arc<Run>,
-    saved: mpsc::Receiver<Recording>,
+    saved: mpsc::Receiver<Outcome>,
 }
 
 /// Gives the path of a shared copy of the agent, for the drivers to load.
@@ -82,7 +82,7 @@ pub fn start(output: &Path, options: Options, agent: Agent<'_>) -> Result<()> {
     hook::set(options.hook);
     let begun = session.ask(move |writer| {
         writer.begin_take(take, || sinks.clock.now());
-        options.tracers.into_iter().for_each(|tracer| writer.start_guest(tracer, sinks.clone()));
+        options.tracers.into_iter().for_each(|tracer| writer.start_plugin(tracer, sinks.clone()));
     });
     begun.ok_or_else(has_ended)?;
     let _ = folder.keep();
@@ -91,7 +91,7 @@ pub fn start(output: &Path, options: Options, agent: Agent<'_>) -> Result<()> {
     Ok(())
 }
 
-pub fn stop() -> Result<Recording> {
+pub fn stop() -> Result<Outcome> {
     let mut current = current()?;
     let (Current { saved, .. }, session) = current.take().zip(Session::current()).ok_or_else(not_recording)?;
     IS_RECORDING.store(false, Relaxed);
@@ -129,7 +129,7 @@ pub fn dump(output: &Path) -> Result<bool> {
 }
 
 /// What a user must hear of a recording that has ended.
-pub fn warnings(recording: &Recording) -> impl Iterator<Item = String> {
+pub fn warnings(recording: &Outcome) -> impl Iterator<Item = String> {
     let written = if recording.files.is_empty() { ", and no trace was written" } else { "" };
     let no_work = (!recording.totals().any(Totals::has_gpu_work)).then(|| format!("no GPU work was recorded{written}"));
     let missing =
@@ -147,7 +147,7 @@ fn current() -> Result<std::sync::MutexGuard<'static, Option<Current>>> {
     Ok(lock(CURRENT.get_or_set(Mutex::default)))
 }
 
-fn unless_failed(recording: Recording) -> Result<Recording> {
+fn unless_failed(recording: Outcome) -> Result<Outcome> {
     recording.failures.first().cloned().map_or(Ok(recording), Err)
 }
 

@@ -9,9 +9,9 @@ use std::path::Path;
 use gputrace_core::{Clock, Config, Error, Result};
 use tempfile::TempDir;
 
+use super::outcome::{Outcome, TraceFile};
 use super::output;
 use super::parts::Part;
-use super::recording::{Recording, TraceFile};
 use crate::{OutputPattern, Plan};
 
 impl Plan {
@@ -26,7 +26,7 @@ impl Plan {
 }
 
 /// Joins the parts that share an output, unless they hold nothing.
-pub fn publish(parts: Vec<Part>, mut failures: Vec<Error>) -> Recording {
+pub fn publish(parts: Vec<Part>, mut failures: Vec<Error>) -> Outcome {
     let mut by_output = BTreeMap::<_, Vec<_>>::new();
     parts.iter().for_each(|part| by_output.entry(&part.output).or_default().push(part));
     by_output.retain(|_, parts| parts.iter().flat_map(|part| &part.last.summary).any(|end| !end.totals.is_empty()));
@@ -39,7 +39,7 @@ pub fn publish(parts: Vec<Part>, mut failures: Vec<Error>) -> Recording {
             }
         }
     }
-    Recording { status: 0, files, processes: parts.into_iter().map(|part| part.last).collect(), failures }
+    Outcome { status: 0, files, processes: parts.into_iter().map(|part| part.last).collect(), failures }
 }
 
 /// Returns the size. The largest part is moved, not copied.

@@ -2,9 +2,9 @@
 
 mod destination;
 mod ended;
+mod outcome;
 pub mod output;
 mod parts;
-mod recording;
 mod snapshot;
 
 use std::collections::BTreeSet;
@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::spools::own_spools;
 use crate::{Plan, process_exists};
-pub use recording::Recording;
+pub use outcome::Outcome;
 
 /// `record` holds a lock on it for as long as it lives. It is an fcntl lock, which a forked child does not keep.
 const DESCRIPTION: &str = "run";
@@ -114,7 +114,7 @@ impl Run {
         killed: Option<(u32, String)>,
         rename: &dyn Fn(&Path) -> PathBuf,
         once_finished: &mut dyn FnMut(),
-    ) -> Recording {
+    ) -> Outcome {
         let (folder, _turn) = (self.plan.folder(), self.take_turn());
         let (mut parts, failures) = parts::collect(&self.plan, killed);
         once_finished();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use gputrace_core::Timestamp;
 use gputrace_core::spool::{Spool, Vitals};
 
-use super::{Recording, Run, destination, output, parts};
+use super::{Outcome, Run, destination, output, parts};
 use crate::{Alarm, Fate, Generations, PartInfo, Plan, spools};
 
 /// For work that was launched before the alarm and is still running.
@@ -74,7 +74,7 @@ impl Subject {
 impl Run {
     /// As of the moment when its files are held: a ring may go round while this waits for its turn.
     /// `rename` gives the file for each of the recording's outputs.
-    pub fn snapshot(&self, reason: String, rename: &dyn Fn(&Path) -> PathBuf) -> Recording {
+    pub fn snapshot(&self, reason: String, rename: &dyn Fn(&Path) -> PathBuf) -> Outcome {
         let (plan, _turn) = (&self.plan, self.take_turn());
         let mut subjects = Vec::from_iter(plan.parts().into_iter().map(|info| Subject::hold(plan, info)));
         let (began, alarm) = (Instant::now(), &Alarm { at: plan.clock.now(), reason });

@@ -15,7 +15,7 @@ mod windows;
 use foldhash::HashSet;
 use gputrace_core::spool::{Drained, Panel, Spooled};
 use gputrace_core::{
-    Category, Config, CorrelationId, Detail, Error, LossReason, OpenSlice, Owner, Sample, Slice, Summary, Text,
+    Category, Config, CorrelationId, Detail, EndMarker, Error, LossReason, OpenSlice, Owner, Sample, Slice, Text,
     Timestamp, Track, Work,
 };
 use gputrace_stacks::Catalog;
@@ -227,7 +227,7 @@ impl Timeline {
     }
 
     /// Writes out whatever is still open. Returns the timeline's part of the end marker.
-    pub fn finish(&mut self, at: Timestamp, settled_at: Timestamp) -> Summary {
+    pub fn finish(&mut self, at: Timestamp, settled_at: Timestamp) -> EndMarker {
         self.add_ops(&mut Vec::new(), Drained::All);
         // After a fault, work that finished comes back without times too.
         let sure_until = if self.fault.is_some() { Timestamp(0) } else { settled_at };
@@ -235,7 +235,7 @@ impl Timeline {
         self.threads.finish(&mut self.out);
         self.windows.finish(self.cutoff.unwrap_or(at), &mut self.out);
         self.drop_what_no_window_touches();
-        Summary {
+        EndMarker {
             at,
             settled_at,
             has_windows: self.windows.exist(),
@@ -243,7 +243,7 @@ impl Timeline {
             unmatched_ops: std::mem::take(&mut self.unmatched_ops),
             clock_shift_ns: self.skew.largest_ns,
             unfinished,
-            ..Summary::default()
+            ..EndMarker::default()
         }
     }
 

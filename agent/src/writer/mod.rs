@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use gputrace_core::spool::{Panel, Reader, Vitals};
 use gputrace_core::{
-    Batch, Category, Collector, Config, Detail, Ending, Event, GpuTracer, LossReason, Notice, Process, Result, Slice,
-    Summary, Timestamp, Track,
+    Batch, Category, Collector, Config, Detail, EndMarker, Ending, Event, GpuTracer, LossReason, Notice, Process,
+    Result, Slice, Timestamp, Track,
 };
 
 use crate::alarms::{Alarm, Alarms};
-use crate::inbox::Mail;
 use crate::ledger::Ledger;
+use crate::mailbox::Mail;
 use crate::ring::Ring;
 use crate::{Inbox, PartFile};
 pub use takes::Take;
@@ -101,9 +101,9 @@ impl Writer {
         self.follow_schedule(now);
         let mut more = false;
         self.each_tracer(|tracer| tracer.poll().map(|ready| more |= ready));
-        self.poll_guests();
+        self.poll_plugins();
         // Taken before the spool is drained, so that each operation's launch is already there.
-        self.inbox.take(&mut self.mail);
+        self.inbox.mailbox.take(&mut self.mail);
         let (timeline, panel) = (&mut self.ledger.timeline, self.inbox.spool.panel());
         let (mut any_events, mut any_edges) = (false, false);
         let drained = self.reader.drain(self.ledger.batch.number + 1, |item| {
@@ -136,8 +136,8 @@ impl Writer {
     }
 
     /// Waits briefly for the work launched so far, stops the backends and writes the end marker.
-    pub fn finish(&mut self, ending: Ending, now: impl Fn() -> Timestamp) -> Result<Summary> {
-        self.stop_guests();
+    pub fn finish(&mut self, ending: Ending, now: impl Fn() -> Timestamp) -> Result<EndMarker> {
+        self.stop_plugins();
         self.inbox.gate.end();
         self.ledger.timeline.cut_off(now());
         if self.config.sync_before_stop {
@@ -163,9 +163,9 @@ impl Writer {
         }
     }
 
-    fn write_end_marker(&mut self, ending: Ending, at: Timestamp, settled_at: Timestamp) -> Result<Summary> {
+    fn write_end_marker(&mut self, ending: Ending, at: Timestamp, settled_at: Timestamp) -> Result<EndMarker> {
         let summary = self.ledger.timeline.finish(at, settled_at);
-        let written = self.ledger.finish(Summary { ending, ..summary });
+        let written = self.ledger.finish(EndMarker { ending, ..summary });
         self.takes.on_end.take().into_iter().for_each(|on_end| on_end());
         written
     }

@@ -25,8 +25,8 @@ pub struct Take {
 #[derive(Default)]
 pub struct Takes {
     /// The user's tracers, which last for one take, as their failures do.
-    guests: Vec<Box<dyn GpuTracer>>,
-    guests_failures: Vec<Notice>,
+    plugins: Vec<Box<dyn GpuTracer>>,
+    plugins_failures: Vec<Notice>,
     pub on_end: Option<Box<dyn FnOnce() + Send>>,
 }
 
@@ -36,7 +36,7 @@ impl Writer {
         self.catch_up(&now, Instant::now() + LAST_WORK_WAIT);
         // A vendor's failure is reported once, and lasts.
         let (mut lasting, passing) =
-            (std::mem::take(&mut self.ledger.batch.notices), std::mem::take(&mut self.takes.guests_failures));
+            (std::mem::take(&mut self.ledger.batch.notices), std::mem::take(&mut self.takes.plugins_failures));
         lasting.retain(|notice| notice.severity == Severity::Failure && !passing.contains(notice));
         self.ledger.ring = take.ring.map(|span| Ring::new(take.file.path(), span, None));
         self.ledger.begin_again(take.key, take.file, lasting);
@@ -45,16 +45,16 @@ impl Writer {
         self.round(now());
     }
 
-    pub(crate) fn start_guest(&mut self, mut tracer: Box<dyn GpuTracer>, sinks: Sinks) {
+    pub(crate) fn start_plugin(&mut self, mut tracer: Box<dyn GpuTracer>, sinks: Sinks) {
         match tracer.start(&self.config, sinks) {
-            Ok(_) => self.takes.guests.push(tracer),
-            Err(error) => self.guest_failed(error),
+            Ok(_) => self.takes.plugins.push(tracer),
+            Err(error) => self.plugin_failed(error),
         }
     }
 
     /// Waits for the work launched so far. The built-in backends go on.
     pub(crate) fn end_take(&mut self, now: impl Fn() -> Timestamp) {
-        self.stop_guests();
+        self.stop_plugins();
         self.panel().give(self.panel().order().next(false));
         let closed_at = now();
         let is_coming = |writer: &Self| {
@@ -68,20 +68,20 @@ impl Writer {
         let _ = self.write_end_marker(Ending::Stopped, now(), now());
     }
 
-    pub(super) fn poll_guests(&mut self) {
-        let failures = Vec::from_iter(self.takes.guests.iter_mut().filter_map(|guest| guest.poll().err()));
-        failures.into_iter().for_each(|error| self.guest_failed(error));
+    pub(super) fn poll_plugins(&mut self) {
+        let failures = Vec::from_iter(self.takes.plugins.iter_mut().filter_map(|plugin| plugin.poll().err()));
+        failures.into_iter().for_each(|error| self.plugin_failed(error));
     }
 
-    pub(super) fn stop_guests(&mut self) {
-        for mut guest in std::mem::take(&mut self.takes.guests) {
-            let stopped = guest.stop(Instant::now() + LAST_WORK_WAIT).and_then(|()| guest.poll());
-            stopped.err().into_iter().for_each(|error| self.guest_failed(error));
+    pub(super) fn stop_plugins(&mut self) {
+        for mut plugin in std::mem::take(&mut self.takes.plugins) {
+            let stopped = plugin.stop(Instant::now() + LAST_WORK_WAIT).and_then(|()| plugin.poll());
+            stopped.err().into_iter().for_each(|error| self.plugin_failed(error));
         }
     }
 
-    fn guest_failed(&mut self, error: Error) {
-        let (notice, failures) = (Notice::failure(error), &mut self.takes.guests_failures);
+    fn plugin_failed(&mut self, error: Error) {
+        let (notice, failures) = (Notice::failure(error), &mut self.takes.plugins_failures);
         if failures.len() < MAX_NOTICES && !failures.contains(&notice) {
             self.inbox.record(&Event::Notice(&notice));
             failures.push(notice);

@@ -13,7 +13,7 @@ use crate::work::{Class, Op};
 #[derive(Clone, Debug, Serialize)]
 pub struct DeviceReport {
     pub pid: u32,
-    pub rank: u32,
+    pub rank: Option<u32>,
     pub device: u32,
     pub name: String,
     pub uuid: String,
@@ -90,7 +90,7 @@ pub fn report(process: &Traced) -> Vec<DeviceReport> {
             [50, 99].map(|percent| (!device.delays.is_empty()).then(|| stats::percentile(&mut device.delays, percent)));
         DeviceReport {
             pid: process.pid,
-            rank: process.rank.unwrap_or(0),
+            rank: process.rank,
             device: id,
             name: known.name,
             uuid: known.uuid,

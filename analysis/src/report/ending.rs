@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use gputrace_core::{Detail, Owner, Slice, Summary, Text, ThreadId, Timestamp};
+use gputrace_core::{Detail, EndMarker, Owner, Slice, Text, ThreadId, Timestamp};
 use serde::Serialize;
 
 use crate::Verdict;
@@ -69,7 +69,7 @@ pub fn stuck_collective(processes: &[Traced]) -> Option<StuckCollective> {
     let name = names().rev().max_by_key(|name| names().filter(|other| other == name).count())?.clone();
     let [mut waiting, mut missing, mut unknown] = [(); 3].map(|()| BTreeSet::new());
     for (index, process) in processes.iter().filter(takes_part).enumerate() {
-        let ends_untimed = process.entry.summary.as_ref().is_none_or(Summary::outlasts_its_windows)
+        let ends_untimed = process.entry.summary.as_ref().is_none_or(EndMarker::outlasts_its_windows)
             || !last_launches(process).is_empty();
         let group = match waits_in(process) {
             Some(own) if *own == name => &mut waiting,

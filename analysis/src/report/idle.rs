@@ -26,7 +26,7 @@ const STEPS_FOR_STARTUP: usize = 5;
 #[derive(Clone, Debug, Serialize)]
 pub struct Gap {
     pub pid: u32,
-    pub rank: u32,
+    pub rank: Option<u32>,
     pub device: u32,
     pub at_ns: u64,
     pub duration_ns: u64,
@@ -121,7 +121,7 @@ pub fn explain(process: &Traced, began_ns: u64, totals: &mut Totals) -> Vec<Gap>
             if longest.get(LONGEST_KEPT - 1).is_none_or(|shortest| shortest.duration_ns < duration_ns) {
                 longest.push(Gap {
                     pid: process.entry.process.pid,
-                    rank: process.entry.process.rank.unwrap_or(0),
+                    rank: process.entry.process.rank,
                     device: site.queue.device,
                     at_ns: from.saturating_sub(began_ns),
                     duration_ns,

@@ -71,7 +71,8 @@ pub struct ProcessReport {
     pub host: String,
     pub rank: Option<u32>,
     /// `None` if its trace has no end marker.
-    pub ending: Option<Ending>,
+    pub ending: Option<&'static str>,
+    pub cause_of_death: Option<String>,
     pub dumped_because: Option<String>,
     /// `None` if the whole run was timed.
     pub windows: Option<Vec<WindowReport>>,
@@ -122,6 +123,12 @@ impl Report {
             }
             let Process { pid, name, host, rank, libraries, imported_from, .. } = process.entry.process;
             let (ending, dumped_because) = process.entry.summary.map(|end| (end.ending, end.dumped_because)).unzip();
+            let (ending, cause_of_death) = match ending {
+                None => (None, None),
+                Some(Ending::Exited) => (Some("exited"), None),
+                Some(Ending::Stopped) => (Some("stopped"), None),
+                Some(Ending::Died(cause)) => (Some("died"), Some(cause)),
+            };
             let window =
                 |one: Window| WindowReport { at_ns: one.start.since(trace.began), duration_ns: one.duration_ns() };
             let windows = process.timed.0.map(|all| all.into_iter().map(window).collect());
@@ -132,6 +139,7 @@ impl Report {
                 host,
                 rank,
                 ending,
+                cause_of_death,
                 dumped_because,
                 windows,
                 libraries,

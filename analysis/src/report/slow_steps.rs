@@ -17,7 +17,7 @@ const SLOWEST_KEPT: usize = 5;
 #[derive(Clone, Debug, Serialize)]
 pub struct StepsReport {
     pub pid: u32,
-    pub rank: u32,
+    pub rank: Option<u32>,
     /// The range that is a step.
     pub name: Text,
     pub count: usize,
@@ -84,7 +84,7 @@ pub fn report(process: &Traced, ops: &BTreeMap<(NameId, Category), Series>, bega
     });
     Some(StepsReport {
         pid: process.entry.process.pid,
-        rank: process.entry.process.rank.unwrap_or(0),
+        rank: process.entry.process.rank,
         name: work.names.text(steps.name).clone(),
         count,
         median_ns,

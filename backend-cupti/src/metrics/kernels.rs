@@ -238,7 +238,7 @@ impl Kernels {
         }
     }
 
-    fn missed(&self, shared: &Shared, gpu: &Gpu, Error { problem, remedy }: Error) {
+    fn missed(&self, shared: &Shared, gpu: &Gpu, Error { problem, remedy, .. }: Error) {
         shared.sinks.collector.lost(LossReason::Counters, 1);
         let gives_up = gpu.failures.fetch_add(1, Relaxed) + 1 == MAX_FAILURES;
         let outcome = if gives_up { "gave up on a GPU" } else { "missed a kernel" };

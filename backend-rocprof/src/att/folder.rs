@@ -41,13 +41,13 @@ impl Dispatch {
 /// Also takes a single file.
 pub fn read_folder(folder: &Path) -> Result<Vec<Dispatch>> {
     let mut files = Vec::new();
-    list(folder, 0, &mut files).map_err(|error| Error::unreadable(folder.display(), &error))?;
+    list(folder, 0, &mut files).map_err(|error| gputrace_core::unreadable(folder.display(), &error))?;
     files.sort();
     let mut dispatches = BTreeMap::<_, Vec<_>>::new();
     for (index, path) in (0..).zip(files) {
         // A file with another name stands alone.
         let (pid, agent, engine, id) = parse_name(&path).unwrap_or((0, 0, 0, index));
-        let trace = decode(&std::fs::read(&path).map_err(|error| Error::unreadable(path.display(), &error))?);
+        let trace = decode(&std::fs::read(&path).map_err(|error| gputrace_core::unreadable(path.display(), &error))?);
         dispatches.entry((path.parent().map(Path::to_owned), pid, agent, id)).or_default().push((engine, path, trace));
     }
     if dispatches.is_empty() {

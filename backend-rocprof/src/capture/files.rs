@@ -61,7 +61,7 @@ impl Folder {
         }
         let undecoded =
             dispatch.engines.iter().find_map(|(.., engine)| engine.problem()).filter(|_| trace.problems.is_empty());
-        for Error { problem, remedy } in
+        for Error { problem, remedy, .. } in
             trace.problems.into_iter().chain(undecoded.map(|problem| Error::new(problem, "Record it again.")))
         {
             capture.fail(format!("the thread trace of dispatch {} is not whole: {problem}", trace.dispatch), &remedy);

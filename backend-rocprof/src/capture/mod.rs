@@ -192,7 +192,7 @@ impl Capture {
         ))
     }
 
-    fn refuse(&self, state: &mut State, Error { problem, remedy }: Error) {
+    fn refuse(&self, state: &mut State, Error { problem, remedy, .. }: Error) {
         self.fail(format!("there is no thread trace: {problem}"), &remedy);
         state.chooser.choose_no_more();
     }
@@ -213,7 +213,7 @@ impl Capture {
         let mut state = lock(&self.state);
         self.active.store(false, Relaxed);
         state.close_by = Some(deadline);
-        if let Some(Error { problem, remedy }) = state.chooser.why_none() {
+        if let Some(Error { problem, remedy, .. }) = state.chooser.why_none() {
             self.fail(format!("there is no thread trace: {problem}"), &remedy);
         }
         drop(state);

@@ -1,6 +1,6 @@
 //! The packets of one segment.
 
-use gputrace_core::{Batch, Category, Detail, Ending, Process, Slice, Summary, Timestamp};
+use gputrace_core::{Batch, Category, Detail, EndMarker, Ending, Process, Slice, Timestamp};
 use gputrace_format::fields::{defaults, event, packet, snapshot, trace};
 use gputrace_format::wire::Writer;
 use gputrace_format::{META_CATEGORY, VERSION, args};
@@ -73,7 +73,7 @@ impl<'a> Packets<'a> {
     }
 
     /// Shows what the header says of a finished process, for people and for SQL.
-    pub fn facts(&mut self, track: u64, process: &Process, summary: &Summary) {
+    pub fn facts(&mut self, track: u64, process: &Process, summary: &EndMarker) {
         let mut fact = |name, texts: &[(&str, &str)], numbers: &[(&str, u64)]| {
             self.named_event(track, summary.at, event::INSTANT, META_CATEGORY, name, |args| {
                 texts.iter().for_each(|(name, value)| args.named_text(name, value));

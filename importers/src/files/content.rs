@@ -56,7 +56,7 @@ pub struct Content<'a> {
 
 impl<'a> Content<'a> {
     pub fn open(file: File, name: &str, progress: &'a dyn Fn(u64)) -> Result<Self, Refusal> {
-        let failed = |error| Refusal::Unusable(Error::unreadable(name, &error));
+        let failed = |error| Refusal::Unusable(gputrace_core::unreadable(name, &error));
         let stored_bytes = Rc::new(Cell::new(0));
         let mut stored = Metered { file, bytes: stored_bytes.clone(), progress };
         let mut magic = Vec::new();

@@ -82,7 +82,7 @@ impl TraceFiles {
 }
 
 fn list(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
-    let failed = |error| Error::unreadable(path.display(), &error);
+    let failed = |error| gputrace_core::unreadable(path.display(), &error);
     if !path.is_dir() {
         // A pipe in a folder would block for ever.
         files.extend((depth == 0 || path.is_file() || !path.exists()).then(|| path.into()));
@@ -107,7 +107,7 @@ fn read_file(
     remarks: &mut Remarks,
 ) -> Result<std::result::Result<(), Refusal>> {
     let name = path.display().to_string();
-    let file = File::open(path).map_err(|error| Refusal::Unusable(Error::unreadable(&name, &error)));
+    let file = File::open(path).map_err(|error| Refusal::Unusable(gputrace_core::unreadable(&name, &error)));
     let mut content = match file.and_then(|file| Content::open(file, &name, progress)) {
         Ok(content) => content,
         Err(refusal) => return Ok(Err(refusal)),

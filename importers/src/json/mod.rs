@@ -54,7 +54,7 @@ pub fn read(input: &mut dyn Faulty, name: &str) -> Result<Vec<Staging>, Refusal>
     let outcome = document.read(&mut json);
     let (at, damaged) = (json.offset(), json.damaged);
     let fault = match outcome {
-        Err(Stop::Io(error)) => return Err(Refusal::Unusable(Error::unreadable(name, &error))),
+        Err(Stop::Io(error)) => return Err(Refusal::Unusable(gputrace_core::unreadable(name, &error))),
         Err(Stop::Limit(limit)) => {
             let problem = format!("{name} has {limit}, at byte {at}");
             return Err(Refusal::Unusable(Error::new(problem, "No profiler writes that: check where it came from.")));

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use gputrace_core::{
-    Batch, CallClass, Category, CorrelationId, Detail, Error, LossReason, Notice, OpKind, OpenSlice, Owner, Process,
-    ProcessKey, Result, Sample, Slice, Summary, Text, Timestamp, Track, digest,
+    Batch, CallClass, Category, CorrelationId, Detail, EndMarker, Error, LossReason, Notice, OpKind, OpenSlice, Owner,
+    Process, ProcessKey, Result, Sample, Slice, Text, Timestamp, Track, digest,
 };
 
 const BATCH_SLICES: usize = 1 << 14;
@@ -125,7 +125,7 @@ impl Staging {
             if done == self.records.len() {
                 let at = self.time(self.records[done - 1].end);
                 batch.slices.extend(self.lost.iter().map(|(&reason, &count)| Slice::lost(reason, count, at, at)));
-                batch.summary = Some(Summary { at, unmatched_ops, ..Summary::default() });
+                batch.summary = Some(EndMarker { at, unmatched_ops, ..EndMarker::default() });
             }
             visit(batch)?;
         }

@@ -50,7 +50,7 @@ pub struct PerfettoReader<R> {
 impl PerfettoReader<BufReader<File>> {
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
-        let file = File::open(path).map_err(|error| Error::unreadable(&name, &error))?;
+        let file = File::open(path).map_err(|error| gputrace_core::unreadable(&name, &error))?;
         Ok(Self::new(BufReader::new(file), name))
     }
 }
@@ -119,7 +119,7 @@ impl<R: Read> PerfettoReader<R> {
     fn read_up_to(&mut self, bytes: u64) -> Result<u64> {
         self.body.clear();
         let read = self.input.by_ref().take(bytes).read_to_end(&mut self.body);
-        read.map(|read| read as u64).map_err(|error| Error::unreadable(&self.name, &error))
+        read.map(|read| read as u64).map_err(|error| gputrace_core::unreadable(&self.name, &error))
     }
 }
 
@@ -141,6 +141,6 @@ impl<R: Read + Seek> PerfettoReader<R> {
     }
 
     fn seek(&mut self, to: SeekFrom) -> Result<u64> {
-        self.input.seek(to).map_err(|error| Error::unreadable(&self.name, &error))
+        self.input.seek(to).map_err(|error| gputrace_core::unreadable(&self.name, &error))
     }
 }

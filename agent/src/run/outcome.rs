@@ -11,7 +11,7 @@ pub struct TraceFile {
     pub bytes: u64,
 }
 
-pub struct Recording {
+pub struct Outcome {
     /// The program's, as a shell would give it.
     pub status: u8,
     pub files: Vec<TraceFile>,
@@ -21,7 +21,7 @@ pub struct Recording {
     pub failures: Vec<Error>,
 }
 
-impl Recording {
+impl Outcome {
     pub fn totals(&self) -> impl Iterator<Item = &Totals> {
         self.processes.iter().filter_map(|batch| Some(&batch.summary.as_ref()?.totals))
     }
@@ -33,11 +33,8 @@ impl Recording {
             verdict.add_gap("not every process's trace was saved".into());
         }
         for batch in &self.processes {
-            verdict.add_notices(&batch.notices);
-            if let Some(summary) = &batch.summary {
-                verdict.add_losses(&summary.totals.lost);
-            }
-            verdict.add_ending(&batch.process, batch.summary.as_ref());
+            let lost = batch.summary.as_ref().map(|end| end.totals.lost.clone()).unwrap_or_default();
+            verdict.add_process(&batch.process, &lost, &batch.notices, batch.summary.as_ref());
         }
         verdict
     }

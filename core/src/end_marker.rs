@@ -3,10 +3,10 @@ use serde::{Deserialize, Serialize};
 use crate::named::named_enum;
 use crate::{Error, Losses, Queue, Text, ThreadId, Timestamp};
 
-/// The end marker: how a process's recording ended, and what it holds and lacks.
+/// How a process's recording ended, and what it holds and lacks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Summary {
+pub struct EndMarker {
     pub at: Timestamp,
     pub ending: Ending,
     pub totals: Totals,
@@ -26,7 +26,7 @@ pub struct Summary {
     pub dumped_because: Option<String>,
 }
 
-impl Summary {
+impl EndMarker {
     /// Whether the work of every window had come before the end.
     pub fn outlasts_its_windows(&self) -> bool {
         self.has_windows && self.totals.timed_until < self.settled_at && self.unfinished.is_empty()
