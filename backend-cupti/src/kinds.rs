@@ -32,11 +32,12 @@ impl Shared {
         if self.times_whole_graphs() { self.switch(sys::KIND_GRAPH, "graph", on) } else { Ok(()) }
     }
 
-    /// Call after a window. Where kernel records were on before a context was created, switching them off leaves its
-    /// graphs as slow as they were. Doing so a second time frees them.
+    /// In a context that was created while kernel records were on, graphs stay as slow after they are switched off, and
+    /// so do later ones. Switching them on and off again ends that, but slows each launch, so it waits for a graph.
     pub fn free_graphs(&self) -> Result<()> {
-        let Some(kind) = self.cupti_kind(ActivityKind::Kernel) else { return Ok(()) };
-        if !self.has_timed_graphs.swap(false, Relaxed) {
+        let is_due = !self.times(ActivityKind::Kernel) && self.has_graphs.load(Relaxed);
+        let Some(kind) = self.cupti_kind(ActivityKind::Kernel).filter(|_| is_due) else { return Ok(()) };
+        if !self.has_timed_context.swap(false, Relaxed) {
             return Ok(());
         }
         self.switch(kind, "kernel", true).and_then(|()| self.switch(kind, "kernel", false))

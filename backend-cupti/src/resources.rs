@@ -52,6 +52,7 @@ pub unsafe fn changed(shared: &Shared, id: u32, data: &ResourceData) {
         sys::CONTEXT_CREATED => {
             // An injected tool subscribes too late to hear that the driver has started.
             driver_started(shared);
+            shared.has_timed_context.fetch_or(shared.times(ActivityKind::Kernel), Relaxed);
             lock(&shared.contexts).push(data.context as usize);
             if lock(&shared.contexts).len() > 1 {
                 peers::expect(shared);
@@ -75,7 +76,7 @@ pub unsafe fn changed(shared: &Shared, id: u32, data: &ResourceData) {
         sys::GRAPH_NODE_CLONED => followed().into_iter().for_each(|(lineage, data)| lineage.node_cloned(shared, data)),
         sys::GRAPH_NODE_DESTROYED => followed().into_iter().for_each(|(lineage, data)| lineage.node_destroyed(data)),
         sys::GRAPH_EXEC_CREATED => {
-            shared.has_timed_graphs.fetch_or(shared.times(ActivityKind::Kernel), Relaxed);
+            shared.has_graphs.store(true, Relaxed);
             record("graph instantiated", &graph_id);
         }
         sys::GRAPH_EXEC_DESTROYED => {

@@ -47,8 +47,9 @@ pub struct Shared {
     pub records_resources: AtomicBool,
     pub has_driver_started: AtomicBool,
     pub expects_peers: AtomicBool,
-    /// One has been instantiated in this window.
-    pub has_timed_graphs: AtomicBool,
+    /// One was created inside a window.
+    pub has_timed_context: AtomicBool,
+    pub has_graphs: AtomicBool,
     /// Changes whenever a stream's handle may come to mean another stream.
     pub stream_epoch: AtomicU32,
     pub flush_soon: AtomicBool,
@@ -120,7 +121,8 @@ impl GpuTracer for CuptiTracer {
             records_resources: AtomicBool::new(false),
             has_driver_started: AtomicBool::new(false),
             expects_peers: AtomicBool::new(false),
-            has_timed_graphs: AtomicBool::new(false),
+            has_timed_context: AtomicBool::new(false),
+            has_graphs: AtomicBool::new(false),
             stream_epoch: AtomicU32::new(0),
             flush_soon: AtomicBool::new(false),
             contexts: Mutex::default(),
@@ -167,7 +169,8 @@ impl GpuTracer for CuptiTracer {
     fn flush(&mut self) -> Result<()> {
         let running = self.running()?;
         running.has_flushed = true;
-        running.flush(0)
+        running.flush(0)?;
+        if running.stopped { Ok(()) } else { running.shared.free_graphs() }
     }
 
     fn withholds_since(&self) -> Option<Timestamp> {
@@ -322,8 +325,7 @@ impl Running {
         // The memory in use is a sum of every change, and unified memory can be switched on only once.
         let stays = |kind| matches!(kind, ActivityKind::Memory | ActivityKind::UnifiedMemory) && !self.stopped;
         let changing = shared.wanted.0.iter().filter(|&&kind| shared.times(kind) != on && !stays(kind));
-        changing.map(|&kind| shared.switch_kind(kind, on)).fold(Ok(()), Result::and)?;
-        if on || self.stopped { Ok(()) } else { shared.free_graphs() }
+        changing.map(|&kind| shared.switch_kind(kind, on)).fold(Ok(()), Result::and)
     }
 
     /// For good. Only the first call does anything.

@@ -47,7 +47,8 @@ int main() {
   enough = true;
   for (auto& thread : threads) thread.join();
   unsigned long long found = 0;
-  cudaMemcpyFromSymbol(&found, sum, sizeof found);
+  if (cudaError_t error = cudaMemcpyFromSymbol(&found, sum, sizeof found))
+    return fprintf(stderr, "detach: %s\n", cudaGetErrorString(error)), 1;
   if (found != expected) return fprintf(stderr, "detach: the sum is %llu, not %llu\n", found, expected.load()), 1;
   return is_detached() ? 0 : 2;
 }
