@@ -110,12 +110,6 @@ impl Buffers {
         queue.pop_front().inspect(|buffer| *bytes -= buffer.used)
     }
 
-    /// Nothing is lent, and nothing awaits decoding.
-    pub fn are_all_read(&self) -> bool {
-        let backlog = lock(&self.backlog);
-        backlog.0.is_empty() && lock(&self.loans).is_empty()
-    }
-
     pub fn watch_loans(&self) -> Vec<Loan> {
         let mut loans = lock(&self.loans);
         loans.iter_mut().for_each(|loan| loan.is_watched = true);

@@ -130,9 +130,6 @@ impl Call<'_> {
 
     #[inline(never)]
     fn observe_watched(self, watch: Watch) {
-        if self.shared.detach.is_wanted() {
-            return self.detach();
-        }
         if let (Watch::Counters, Some(metrics)) = (watch, &self.shared.metrics) {
             // SAFETY: see the struct.
             return unsafe { metrics.observe(self.shared, self.spec, self.data, || self.record()) };
@@ -153,18 +150,6 @@ impl Call<'_> {
             // SAFETY: see the struct.
             Some(lineage) => _ = unsafe { lineage.exit(self.shared, watch, succeeded.then_some(self.data.params)) },
             None => {}
-        }
-    }
-
-    /// The call may have begun inside the window, so its return is still recorded.
-    #[cold]
-    fn detach(self) {
-        if self.data.site != sys::SITE_ENTER && self.spec.may_detach() {
-            self.exit();
-            if self.status() == 0 {
-                // SAFETY: it has been requested.
-                unsafe { self.shared.detach.perform(&self.shared.cupti) };
-            }
         }
     }
 
@@ -304,8 +289,7 @@ impl Call<'_> {
             | Watch::UpdatesChildGraph
             | Watch::UpdatesNode
             | Watch::UnloadsCode
-            | Watch::Counters
-            | Watch::MayDetach => {}
+            | Watch::Counters => {}
         }
     }
 

@@ -113,7 +113,6 @@ pub enum Watch {
     StartsProfiler,
     StopsProfiler,
     Counters,
-    MayDetach,
 }
 
 impl Watch {
@@ -172,10 +171,6 @@ impl CallSpec {
             stream,
             function: function_parameter(&versioned),
         }
-    }
-
-    pub fn may_detach(&self) -> bool {
-        &*self.name == "cuCtxSynchronize"
     }
 
     /// The name, in the form that is cheapest to record.
@@ -253,7 +248,6 @@ impl Catalog {
                 let name = str::from_utf8(name).ok().filter(|name| name.starts_with("cu"))?;
                 let spec = CallSpec::new(name, layer, &config.calls);
                 let watch = spec.watch.filter(|watch| config.follows_graphs() || !watch.is_only_for_lineage());
-                let watch = watch.or((config.finalize && spec.may_detach()).then_some(Watch::MayDetach));
                 Some(CallSpec { watch, ..spec })
             };
             (0..CALLBACK_IDS).map(spec).collect()

@@ -5,7 +5,6 @@ mod buffers;
 mod callbacks;
 mod calls;
 mod decode;
-mod detach;
 mod discovery;
 mod doctor;
 mod driver;

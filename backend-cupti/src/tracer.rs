@@ -15,7 +15,6 @@ use gputrace_core::{
 use crate::buffers::{self, Buffers};
 use crate::calls::{CallSpec, Catalog};
 use crate::decode::Decoder;
-use crate::detach::Detach;
 use crate::driver::Driver;
 use crate::graphs::GraphSizes;
 use crate::kernel_names::KernelNames;
@@ -56,7 +55,6 @@ pub struct Shared {
     pub contexts: Mutex<Vec<usize>>,
     pub buffers: Buffers,
     pub metrics: Option<Metrics>,
-    pub detach: Detach,
 }
 
 impl Shared {
@@ -81,8 +79,6 @@ struct Running {
     /// A flush has been made since the withheld buffers were last read.
     has_flushed: bool,
     stopped: bool,
-    /// Once every buffer has been read.
-    may_detach: bool,
 }
 
 impl CuptiTracer {
@@ -127,7 +123,6 @@ impl GpuTracer for CuptiTracer {
             flush_soon: AtomicBool::new(false),
             contexts: Mutex::default(),
             buffers: Buffers::default(),
-            detach: Detach::new(subscriber),
         });
         shared.catalog.shelve_names(&*shared.sinks.collector);
         let running = Running {
@@ -139,7 +134,6 @@ impl GpuTracer for CuptiTracer {
             withheld: Withheld::default(),
             has_flushed: false,
             stopped: false,
-            may_detach: false,
         };
         running.announce(&library);
         running.connect()?;
@@ -155,15 +149,7 @@ impl GpuTracer for CuptiTracer {
     }
 
     fn set_level(&mut self, level: Level) -> Result<()> {
-        let running = self.running()?;
-        match (running.stopped, level) {
-            (false, _) => running.set_level(level),
-            (true, Level::Off) => Ok(()),
-            (true, _) => Err(Error::new(
-                "a window has no GPU work, because --cupti-finalize ended CUPTI's tracing before it",
-                "Leave out that option if `gputrace start` is to follow the last window.",
-            )),
-        }
+        self.running()?.set_level(level)
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -184,9 +170,6 @@ impl GpuTracer for CuptiTracer {
     fn poll(&mut self) -> Result<bool> {
         let running = self.running()?;
         let Shared { cupti, sinks, correlations, buffers, flush_soon, .. } = running.shared;
-        if running.shared.detach.is_wanted() {
-            return Ok(false);
-        }
         if flush_soon.swap(false, Relaxed) {
             running.flush(0)?;
         }
@@ -198,9 +181,6 @@ impl GpuTracer for CuptiTracer {
             let Some(mut buffer) = buffers.next_full() else {
                 if std::mem::take(&mut running.has_flushed) {
                     running.withheld.read(cupti, buffers, sinks.clock, &mut decoder);
-                    if running.may_detach && buffers.are_all_read() {
-                        running.request_detach();
-                    }
                 }
                 buffers.keep_spares_ready();
                 running.shared.metrics.iter().filter(|_| running.stopped).for_each(Metrics::deliver_the_rest);
@@ -229,7 +209,7 @@ impl GpuTracer for CuptiTracer {
 
     fn synchronize(&mut self) -> Result<()> {
         let shared = self.running()?.shared;
-        let Some(driver) = shared.driver.as_ref().filter(|_| !shared.detach.is_wanted()) else { return Ok(()) };
+        let Some(driver) = &shared.driver else { return Ok(()) };
         let contexts = lock(&shared.contexts).clone();
         for context in contexts {
             // SAFETY: the context was live a moment ago, and the driver checks it. It is made current on the
@@ -244,16 +224,12 @@ impl GpuTracer for CuptiTracer {
         Ok(())
     }
 
-    fn retire(&mut self, deadline: Instant) -> Result<()> {
-        let running = self.running()?;
-        // With counters, a launch holds its turn on the GPU until its exit is seen, and other threads call CUPTI.
-        running.may_detach |= running.config.finalize && running.shared.metrics.is_none();
-        if running.may_detach { running.switch_off(deadline) } else { Ok(()) }
-    }
-
     fn stop(&mut self, deadline: Instant) -> Result<()> {
         let running = self.running()?;
-        let switched_off = running.switch_off(deadline);
+        running.shared.metrics.iter().for_each(|metrics| metrics.stop(running.shared, deadline));
+        running.awaits_unified_memory &= running.shared.times(ActivityKind::UnifiedMemory);
+        running.stopped = true;
+        let switched_off = running.set_level(Level::Off).and(running.shared.switch_whole_graphs(false));
         // Forced only here: it hands over running kernels with no times, and never again.
         running.flush(sys::FLUSH_FORCED).and(switched_off)
     }
@@ -265,7 +241,10 @@ impl Drop for Running {
         self.shared.buffers.release_spares();
         if self.config.finalize {
             // SAFETY: every record has been decoded, and nothing calls CUPTI afterwards.
-            unsafe { self.shared.detach.perform(&self.shared.cupti) };
+            unsafe {
+                (self.shared.cupti.unsubscribe)(self.subscriber as Handle);
+                (self.shared.cupti.finalize)();
+            }
         }
     }
 }
@@ -304,18 +283,14 @@ impl Running {
             cupti.check("take our buffers", (cupti.register_buffers)(buffers::lend, buffers::take_back))?;
             cupti.check("describe the devices", (cupti.enable_kind)(sys::KIND_DEVICE))?;
         }
-        for id in self.resource_callbacks() {
+        let for_counters = self.shared.metrics.iter().flat_map(Metrics::resource_callbacks).copied();
+        for id in resources::callbacks(self.shared).chain(for_counters) {
             cupti.check("report resources", self.switch_callback(true, sys::DOMAIN_RESOURCE, id))?;
         }
         // Versions before 12.3 lack it.
         self.switch_callback(true, sys::DOMAIN_STATE, sys::STATE_FATAL_ERROR);
         self.switch_calls_where(true, |spec| spec.watch.is_some());
         self.shared.switch_whole_graphs(true)
-    }
-
-    fn resource_callbacks(&self) -> impl Iterator<Item = u32> {
-        let for_counters = self.shared.metrics.iter().flat_map(Metrics::resource_callbacks).copied();
-        resources::callbacks(self.shared).chain(for_counters)
     }
 
     fn set_level(&self, level: Level) -> Result<()> {
@@ -326,23 +301,6 @@ impl Running {
         let stays = |kind| matches!(kind, ActivityKind::Memory | ActivityKind::UnifiedMemory) && !self.stopped;
         let changing = shared.wanted.0.iter().filter(|&&kind| shared.times(kind) != on && !stays(kind));
         changing.map(|&kind| shared.switch_kind(kind, on)).fold(Ok(()), Result::and)
-    }
-
-    /// For good. Only the first call does anything.
-    fn switch_off(&mut self, deadline: Instant) -> Result<()> {
-        if std::mem::replace(&mut self.stopped, true) {
-            return Ok(());
-        }
-        self.shared.metrics.iter().for_each(|metrics| metrics.stop(self.shared, deadline));
-        self.awaits_unified_memory &= self.shared.times(ActivityKind::UnifiedMemory);
-        self.set_level(Level::Off).and(self.shared.switch_whole_graphs(false))
-    }
-
-    /// Leaves on only the calls at which CUPTI can be detached.
-    fn request_detach(&self) {
-        self.resource_callbacks().for_each(|id| _ = self.switch_callback(false, sys::DOMAIN_RESOURCE, id));
-        self.switch_calls_where(false, |spec| spec.watch.is_some() && !spec.may_detach());
-        self.shared.detach.request();
     }
 
     fn switch_calls(&self, on: bool) {
@@ -366,10 +324,7 @@ impl Running {
     }
 
     fn flush(&self, flags: u32) -> Result<()> {
-        let Shared { cupti, sinks, detach, .. } = self.shared;
-        if detach.is_wanted() {
-            return Ok(());
-        }
+        let Shared { cupti, sinks, .. } = self.shared;
         // SAFETY: both calls take numbers and a writable pointer. No lock of ours is held.
         let (status, dropped) =
             unsafe { ((cupti.flush_all)(flags), ask(|count| (cupti.dropped_records)(std::ptr::null_mut(), 0, count))) };

@@ -34,11 +34,6 @@ pub trait GpuTracer: Send {
     /// Waits for the devices. Called only before `stop`, and only if the user asked for it.
     fn synchronize(&mut self) -> Result<()>;
 
-    /// The schedule's last window has all its work, so only the user can open another. It may come many times.
-    fn retire(&mut self, _deadline: Instant) -> Result<()> {
-        Ok(())
-    }
-
     /// Ends the tracing by `deadline`, leaving everything for `poll` to deliver. Work still in flight has no times.
     fn stop(&mut self, deadline: Instant) -> Result<()>;
 }

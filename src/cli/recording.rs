@@ -47,7 +47,7 @@ pub struct RecordArgs {
     #[arg(long)]
     sync_before_stop: bool,
 
-    /// Call cuptiFinalize after the only window, or at exit; it can crash a program that is still using CUDA
+    /// At exit, call cuptiFinalize; it can crash a program that is still using CUDA
     #[arg(long)]
     cupti_finalize: bool,
 

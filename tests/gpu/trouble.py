@@ -87,14 +87,6 @@ def options():
     expect(outcomes, {option: (0, True, 0, work) for option, work in cases.items()})
 
 
-def detach():
-    window = "--cupti-finalize --step step --skip 2 --steps 2"
-    for graphs in ["nodes", "whole"] * 3:
-        expect(record("detach", f"{window} --graphs {graphs}", "./detach"), 0)
-        found = report("detach")
-        expect((found["complete"], found["gpu_ops"] > 0), (True, True))
-
-
 def orders():
     recording = start("orders", "--paused", "./cycles -1")
     recording.stdout.readline()
@@ -130,10 +122,9 @@ for earlier in out.glob("stall.dump*"):
 failures = 0
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
-    compilers = [["nvcc", "-arch=native", HERE / f"{name}.cu", "-o", name] for name in ["cycles", "detach"]]
-    for compiler in list(map(subprocess.Popen, [*compilers, [HERE / "../../bench/yardstick/build.sh", "."]])):
-        expect(compiler.wait(), 0)
-    for case in [killed, stall, fault, cycles, options, detach, orders, heavy, torchrun]:
+    compilers = f"nvcc -arch=native {HERE}/cycles.cu -o cycles & {HERE}/../../bench/yardstick/build.sh . && wait $!"
+    subprocess.run(compilers, shell=True, check=True)
+    for case in [killed, stall, fault, cycles, options, orders, heavy, torchrun]:
         if case.__name__ in chosen or not chosen:
             try:
                 case()

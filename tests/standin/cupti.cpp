@@ -4,7 +4,6 @@
 //   STANDIN_CRASH       crashes in cuptiGetVersion     STANDIN_FATAL        gives up at the first synchronise
 //   STANDIN_UNIFIED     accepts unified-memory counters, and reports none; if "faults", one for each kernel
 //   STANDIN_WITHHELD    "blank": a buffer that is held back has no times; "wrong": it has wrong ones
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -62,8 +61,6 @@ static std::map<uint32_t, uint64_t> stream_ends;
 static std::atomic<bool> kinds[128], callbacks[8][2048];
 static std::atomic<long> to_drop = setting("STANDIN_DROP"), to_forget = setting("STANDIN_FORGET"), dropped;
 static bool has_faulted, has_untraceable_graph;
-static std::atomic<bool> is_finalized;
-static thread_local bool is_returning;
 static CUpti_CallbackFunc subscriber;
 static CUpti_BuffersCallbackRequestFunc lend;
 static CUpti_BuffersCallbackCompleteFunc take_back;
@@ -170,9 +167,7 @@ static void callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const voi
     std::lock_guard lock(mutex);
     has_untraceable_graph = true;
   }
-  is_returning = domain == CUPTI_CB_DOMAIN_DRIVER_API && static_cast<const CUpti_CallbackData*>(data)->callbackSite == CUPTI_API_EXIT;
   if (subscriber && callbacks[domain][id]) subscriber(nullptr, domain, id, data);
-  is_returning = false;
 }
 
 static CUresult wait_until_idle() {
@@ -188,7 +183,6 @@ static CUresult wait_until_idle() {
 }
 
 CUptiResult cuptiActivityFlushAll(uint32_t forced) {
-  if (is_finalized) abort();
   std::vector<Buffer> ready, withheld;
   {
     std::lock_guard lock(mutex);
@@ -208,7 +202,6 @@ CUptiResult cuptiActivityFlushAll(uint32_t forced) {
 }
 
 CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t used, CUpti_Activity** record) {
-  if (is_finalized) abort();
   uint8_t* next = *record ? reinterpret_cast<uint8_t*>(*record) + size_of((*record)->kind) : buffer;
   if (next >= buffer + used) return CUPTI_ERROR_MAX_LIMIT_REACHED;
   *record = reinterpret_cast<CUpti_Activity*>(next);
@@ -232,7 +225,6 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
 }
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
-  if (is_finalized) abort();
   return kind == setting("STANDIN_REFUSE") ? CUPTI_ERROR_NOT_COMPATIBLE : (kinds[kind] = true, CUPTI_SUCCESS);
 }
 
@@ -258,8 +250,4 @@ CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType) { return CUPTI_SUCC
 CUptiResult cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterConfig*, uint32_t) {
   return getenv("STANDIN_UNIFIED") ? CUPTI_SUCCESS : CUPTI_ERROR_UM_PROFILING_NOT_SUPPORTED;
 }
-CUptiResult cuptiFinalize() {
-  if (is_finalized.exchange(true) || !buffers.empty()) abort();
-  if (is_returning) close(creat("detached", 0600));
-  return fputs("stand-in: finalized\n", stderr), CUPTI_SUCCESS;
-}
+CUptiResult cuptiFinalize() { return fputs("stand-in: finalized\n", stderr), CUPTI_SUCCESS; }

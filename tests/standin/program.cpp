@@ -246,18 +246,6 @@ static void profiler_windows() {
   cuCtxSynchronize();
 }
 
-// Steps of one kernel, of which the third is slow, until the file "enough" exists.
-static void steps() {
-  cuInit(0);
-  for (int step = 1; access("enough", F_OK); step++) {
-    nvtxRangePushA("step");
-    launch(1, nullptr, step == 3 ? new CUfunc_st{"slow", 1500000000} : &quick);
-    nvtxRangePop();
-    cuCtxSynchronize();
-    usleep(1000);
-  }
-}
-
 #ifdef OWN_PROFILER
 static CUptiResult subscribe() {
   CUpti_SubscriberHandle handle;
@@ -300,7 +288,6 @@ int main(int, char** argv) {
       {"stall", [] { odd_one_out({"stalling", 4000000000}); }},
       {"fault", [] { REQUIRE(odd_one_out({"trapping", 1000, true}) == CUDA_ERROR_LAUNCH_FAILED); }},
       {"windows", profiler_windows},
-      {"steps", steps},
       {"copy-after-context", [] { copy_after([] { cuDevicePrimaryCtxRetain(nullptr, 1); }); }},
       {"copy-after-grant", [] { copy_after([] { cuMemSetAccess(0, 0, nullptr, 0); }); }},
       {"no-work", [] { cuInit(0); }},

@@ -80,25 +80,3 @@ fn a_graph_from_outside_the_windows_can_be_timed_whole() {
     let report = sandbox.report(TRACE);
     assert_eq!(json!([report["graphs"], report["calls"], report["unmatched_ops"]]), json!([50, 50, 0]));
 }
-
-#[test]
-fn cupti_is_detached_on_request_once_the_last_window_has_its_work() {
-    for is_reopened in [false, true] {
-        let sandbox = stand_in!();
-        let options = r#"--cupti "$CUPTI" --cupti-finalize --step step --skip 1 --steps 2"#;
-        let recording = sandbox.start(options, r#""$STANDIN/program" steps"#);
-        wait_until(|| sandbox.path("detached").exists());
-        if is_reopened {
-            sandbox.run("start").exits(0);
-        }
-        sleep_ms(300);
-        sandbox.write("enough", "");
-        let outcome = recording.wait();
-        outcome.exits(0).says("2 GPU operations");
-        if is_reopened {
-            outcome.says("warning: a window has no GPU work, because --cupti-finalize").says("INCOMPLETE");
-        } else {
-            outcome.is_complete();
-        }
-    }
-}

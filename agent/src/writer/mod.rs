@@ -90,9 +90,6 @@ impl Writer {
     pub fn flush(&mut self, now: Timestamp) {
         self.flushed_at = Some(now);
         self.follow_schedule(now);
-        if self.vitals.is_spent && !self.ledger.timeline.awaits_work() {
-            self.each_tracer(|tracer| tracer.retire(Instant::now() + LAST_WORK_WAIT));
-        }
         self.each_tracer(|tracer| tracer.flush());
     }
 
