@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use gputrace_core::guest::{self, lock};
 use gputrace_core::{LossReason, Timestamp};
 
+use crate::layout::{COMMAND_BUFFER_FULL, OVERHEAD_DATA, any, overhead};
 use crate::sys::{self, Cupti, Handle};
 use crate::tracer::SHARED;
 
@@ -96,6 +97,15 @@ pub fn for_each_record(cupti: &Cupti, buffer: &mut [u8], mut visit: impl FnMut(u
     }
 }
 
+/// Call once for each record of a buffer that has come back. CUPTI leaves what it attaches to us.
+#[inline]
+pub fn free_attachment(record: &[u8]) {
+    if any::KIND.of(record) == Some(sys::KIND_OVERHEAD) && overhead::KIND.of(record) == Some(COMMAND_BUFFER_FULL) {
+        // SAFETY: it is null or from malloc, and nothing reads it.
+        unsafe { libc::free(OVERHEAD_DATA.of(record).unwrap_or(0) as *mut _) };
+    }
+}
+
 #[derive(Default)]
 pub struct Buffers {
     spare: Mutex<Vec<Buffer>>,
@@ -169,7 +179,10 @@ pub unsafe extern "C" fn take_back(_: Handle, _: u32, start: *mut u8, size: usiz
         } else {
             drop(backlog);
             let mut records = 0;
-            for_each_record(&shared.cupti, buffer.bytes(), |_, _| records += 1);
+            for_each_record(&shared.cupti, buffer.bytes(), |_, record| {
+                free_attachment(record);
+                records += 1;
+            });
             shared.sinks.collector.lost(LossReason::WriterBehind, records);
         }
     });

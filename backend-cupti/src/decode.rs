@@ -6,7 +6,9 @@ use gputrace_core::{
     Memcpy, MemoryKind, OpKind, Queue, Timestamp, Track,
 };
 
-use crate::layout::{any, device, graph, kernel, memcpy, memory, memset, overhead, peer, sync, unified};
+use crate::layout::{
+    COMMAND_BUFFER_FULL, any, device, graph, kernel, memcpy, memory, memset, overhead, peer, sync, unified,
+};
 use crate::occupancy::Limits;
 use crate::sys;
 
@@ -161,7 +163,7 @@ impl<'a> Decoder<'a> {
             0x3_0000 => "CUPTI resource",
             0x4_0000 => "Module loading",
             0x5_0000 => "Lazy function loading",
-            0x6_0000 => "Command buffer full",
+            COMMAND_BUFFER_FULL => "Command buffer full",
             0x7_0000 => "CUPTI buffer request",
             0x8_0000 => "CUPTI unified-memory set-up",
             _ => "Overhead",

@@ -1,9 +1,9 @@
-//! Where the fields of activity records lie. Each struct has only grown at its end since CUPTI 12.0, and these
-//! fields were all in 12.0, so one set of offsets serves every version. A test checks them against the headers.
+//! Where the fields of activity records lie. Each struct has only grown at its end since CUPTI 12.0, and the
+//! table's fields were all in 12.0, so one set of offsets serves every version. A test checks them against the headers.
 
 use std::marker::PhantomData;
 
-pub struct Field<T>(usize, PhantomData<T>);
+pub struct Field<T>(pub usize, PhantomData<T>);
 
 pub trait Plain: Sized {
     fn from_bytes(bytes: &[u8]) -> Option<Self>;
@@ -41,6 +41,10 @@ macro_rules! layouts {
         pub const FIELDS: &[(&str, &str, usize, usize)] = &[$($(($c_struct, $c_field, $offset, size_of::<$type>()),)+)+];
     };
 }
+
+/// The one kind of overhead whose record has [`OVERHEAD_DATA`]. Both came with 12.4.
+pub const COMMAND_BUFFER_FULL: u32 = 0x6_0000;
+pub const OVERHEAD_DATA: Field<u64> = Field(48, PhantomData);
 
 layouts! {
     any = "CUpti_Activity" {

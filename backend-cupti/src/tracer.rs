@@ -194,9 +194,12 @@ impl GpuTracer for CuptiTracer {
             };
             decoded += buffer.bytes().len();
             let taken = running.withheld.taken_from(buffer.address());
-            let visit = |offset, record: &[u8]| match taken.get(&offset) {
-                Some(&times) => running.withheld.check(times, record, sinks),
-                None => decoder.record(record),
+            let visit = |offset, record: &[u8]| {
+                match taken.get(&offset) {
+                    Some(&times) => running.withheld.check(times, record, sinks),
+                    None => decoder.record(record),
+                }
+                buffers::free_attachment(record);
             };
             if !buffer.bytes().is_empty() && !buffers::for_each_record(cupti, buffer.bytes(), visit) {
                 sinks.collector.lost(LossReason::Damaged, 1);

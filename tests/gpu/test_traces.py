@@ -147,7 +147,7 @@ def test_30_million_kernels_are_counted_in_flat_memory():
     print(f"peak {ours['peak']:.0f} MiB, the floor's {soak['floor']['peak']:.0f} MiB")
     assert ours["peak"] <= soak["floor"]["peak"] + 32
     quarter = len(ours["resident"]) // 4
-    assert max(ours["resident"][-quarter:]) <= max(ours["resident"][quarter : 2 * quarter]) + 4
+    assert max(ours["resident"][-quarter:]) <= max(ours["resident"][quarter : 2 * quarter]) + 1
 
 
 @pytest.mark.parametrize("name", ["features", "features-12", "features-all", "features-runtime"])

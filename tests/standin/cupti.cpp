@@ -4,6 +4,8 @@
 //   STANDIN_CRASH       crashes in cuptiGetVersion     STANDIN_FATAL        gives up at the first synchronise
 //   STANDIN_UNIFIED     accepts unified-memory counters, and reports none; if "faults", one for each kernel
 //   STANDIN_WITHHELD    "blank": a buffer that is held back has no times; "wrong": it has wrong ones
+//   STANDIN_BLOCKED     the first launch finds the command buffer full; at exit it says whether its data was freed
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -70,6 +72,9 @@ static size_t size_of(CUpti_ActivityKind kind) {
   switch (kind) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: return sizeof(Kernel);
     case CUPTI_ACTIVITY_KIND_GRAPH_TRACE: return sizeof(Graph);
+#if CUPTI_API_VERSION >= 130000
+    case CUPTI_ACTIVITY_KIND_OVERHEAD: return sizeof(CUpti_ActivityOverhead3);
+#endif
     case CUPTI_ACTIVITY_KIND_MEMCPY: return sizeof(Memcpy);
     case CUPTI_ACTIVITY_KIND_MEMCPY2: return sizeof(CUpti_ActivityMemcpyPtoP4);
     case CUPTI_ACTIVITY_KIND_MEMSET: return sizeof(CUpti_ActivityMemset4);
@@ -108,8 +113,23 @@ template <class Record> static Record* schedule(Work work) {
   return record;
 }
 
+// Far more than all else that malloc has mapped.
+constexpr size_t kOverheadDataBytes = 1 << 30;
+
+[[gnu::destructor]] static void look_for_overhead_data() {
+  if (getenv("STANDIN_BLOCKED")) fprintf(stderr, "stand-in: %s\n", mallinfo2().hblkhd < kOverheadDataBytes ? "freed" : "leaked");
+}
+
 static void record(const Work& work) {
   std::lock_guard lock(mutex);
+#if CUPTI_API_VERSION >= 130000
+  if (static bool is_blocked = getenv("STANDIN_BLOCKED"); std::exchange(is_blocked, false)) {
+    auto* overhead = append<CUpti_ActivityOverhead3>(CUPTI_ACTIVITY_KIND_OVERHEAD);
+    overhead->overheadKind = CUPTI_ACTIVITY_OVERHEAD_COMMAND_BUFFER_FULL;
+    overhead->start = overhead->end = now();
+    overhead->overheadData = malloc(kOverheadDataBytes);
+  }
+#endif
   if (work.kernel && kinds[CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER] && !strcmp(getenv("STANDIN_UNIFIED"), "faults")) {
     auto* fault = append<Unified>(CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER);
     fault->counterKind = CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_GPU_PAGE_FAULT;

@@ -4,7 +4,7 @@ use gputrace_core::Category;
 use serde_json::{Value, json};
 
 use crate::cuda::{record, stand_in};
-use crate::sandbox::{Outcome, Sandbox, TRACE};
+use crate::sandbox::{Outcome, Sandbox, TRACE, names};
 use crate::subject::{sleep_ms, wait_until};
 
 /// Returns the report of a dump made during the stall, and how the recording ended.
@@ -79,4 +79,11 @@ fn a_graph_from_outside_the_windows_can_be_timed_whole() {
     record(&sandbox, "--graphs whole --capture-range cuda-profiler", "windows").is_complete().says("50 windows");
     let report = sandbox.report(TRACE);
     assert_eq!(json!([report["graphs"], report["calls"], report["unmatched_ops"]]), json!([50, 50, 0]));
+}
+
+#[test]
+fn what_cupti_attaches_to_a_record_is_freed() {
+    let sandbox = stand_in!().with("STANDIN_BLOCKED", "1");
+    record(&sandbox, "", "launch").is_complete().says("stand-in: freed");
+    assert_eq!(names(&sandbox.slices(Category::Overhead)), ["Command buffer full"]);
 }

@@ -6,6 +6,7 @@ use std::process::Command;
 use gputrace_testkit::{cuda_compiler, output_of, tool};
 
 use crate::calls::{self, Param, Size, Stream};
+use crate::layout;
 use crate::nvtx::{EventAttributes, Resource};
 use crate::sys::{self, CallbackData, GraphData, ResourceData, UnifiedMemoryConfig};
 
@@ -32,7 +33,12 @@ fn record_claims(header: &str) -> Vec<String> {
         let name = newest_struct(header, name);
         format!("{} && sizeof((({name}*)0)->{field}) == {size}", at(&name, field, offset))
     };
-    crate::layout::FIELDS.iter().map(claim).collect()
+    let mut claims = Vec::from_iter(layout::FIELDS.iter().map(claim));
+    if header.contains("OVERHEAD_COMMAND_BUFFER_FULL") {
+        claims.push(claim(&("CUpti_ActivityOverhead", "overheadData", layout::OVERHEAD_DATA.0, 8)));
+        claims.push(format!("CUPTI_ACTIVITY_OVERHEAD_COMMAND_BUFFER_FULL == {}", layout::COMMAND_BUFFER_FULL));
+    }
+    claims
 }
 
 fn parameter_claims(header: &str) -> Vec<String> {
