@@ -15,7 +15,7 @@ ln -s "$root/target" clone/target
 ways=${*:-readme crate path git git-cuda git-rocm source wheel}
 
 run_outside_crate() {
-  cargo new -q --vcs none crate
+  cargo new -q --vcs none --name outside crate
   echo "gputrace = { git = \"file://$scratch/clone\" }" >>crate/Cargo.toml
   cp clone/Cargo.lock crate
   cp clone/examples/own_backend.rs crate/src/main.rs
