@@ -35,12 +35,15 @@ impl Shared {
     /// In a context that was created while kernel records were on, graphs stay as slow after they are switched off, and
     /// so do later ones. Switching them on and off again ends that, but slows each launch, so it waits for a graph.
     pub fn free_graphs(&self) -> Result<()> {
-        let is_due = !self.times(ActivityKind::Kernel) && self.has_graphs.load(Relaxed);
-        let Some(kind) = self.cupti_kind(ActivityKind::Kernel).filter(|_| is_due) else { return Ok(()) };
-        if !self.has_timed_context.swap(false, Relaxed) {
-            return Ok(());
+        if !self.times(ActivityKind::Kernel)
+            && self.has_graphs.load(Relaxed)
+            && self.has_timed_context.swap(false, Relaxed)
+            && let Some(kind) = self.cupti_kind(ActivityKind::Kernel)
+        {
+            self.switch(kind, "kernel", true)?;
+            self.switch(kind, "kernel", false)?;
         }
-        self.switch(kind, "kernel", true).and_then(|()| self.switch(kind, "kernel", false))
+        Ok(())
     }
 
     pub fn times_whole_graphs(&self) -> bool {

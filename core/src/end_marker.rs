@@ -44,6 +44,20 @@ pub enum Ending {
     Died(String),
 }
 
+impl Ending {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Exited => "exited",
+            Self::Stopped => "stopped",
+            Self::Died(_) => "died",
+        }
+    }
+
+    pub fn cause_of_death(&self) -> Option<&str> {
+        if let Self::Died(cause) = self { Some(cause) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Totals {

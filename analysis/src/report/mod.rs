@@ -123,12 +123,6 @@ impl Report {
             }
             let Process { pid, name, host, rank, libraries, imported_from, .. } = process.entry.process;
             let (ending, dumped_because) = process.entry.summary.map(|end| (end.ending, end.dumped_because)).unzip();
-            let (ending, cause_of_death) = match ending {
-                None => (None, None),
-                Some(Ending::Exited) => (Some("exited"), None),
-                Some(Ending::Stopped) => (Some("stopped"), None),
-                Some(Ending::Died(cause)) => (Some("died"), Some(cause)),
-            };
             let window =
                 |one: Window| WindowReport { at_ns: one.start.since(trace.began), duration_ns: one.duration_ns() };
             let windows = process.timed.0.map(|all| all.into_iter().map(window).collect());
@@ -138,8 +132,8 @@ impl Report {
                 name,
                 host,
                 rank,
-                ending,
-                cause_of_death,
+                ending: ending.as_ref().map(Ending::name),
+                cause_of_death: ending.as_ref().and_then(Ending::cause_of_death).map(String::from),
                 dumped_because,
                 windows,
                 libraries,

@@ -1,6 +1,6 @@
 //! The packets of one segment.
 
-use gputrace_core::{Batch, Category, Detail, EndMarker, Ending, Process, Slice, Timestamp};
+use gputrace_core::{Batch, Category, Detail, EndMarker, Process, Slice, Timestamp};
 use gputrace_format::fields::{defaults, event, packet, snapshot, trace};
 use gputrace_format::wire::Writer;
 use gputrace_format::{META_CATEGORY, VERSION, args};
@@ -90,11 +90,7 @@ impl<'a> Packets<'a> {
         for library in &process.libraries {
             fact("library", &[("name", &library.name), ("version", &library.version), ("path", &library.path)], &[]);
         }
-        let ending = match &summary.ending {
-            Ending::Exited => "exited",
-            Ending::Stopped => "stopped",
-            Ending::Died(cause) => cause,
-        };
+        let ending = summary.ending.cause_of_death().unwrap_or(summary.ending.name());
         let numbers = [
             ("format_version", VERSION.into()),
             ("gpu_ops", summary.totals.gpu_ops),
