@@ -74,7 +74,12 @@ def train(name):
 
 
 def durations(name):
-    return traced(name, f"{workloads} durations") | {"profiler": run(f"{workloads} durations profiler")}
+    """A kernel can be some percent slower for as long as its process lives, so each tool gets several."""
+    command, copies = f"{workloads} durations {build}/turn", range(8)
+    with ThreadPoolExecutor(2 * len(copies)) as pool:
+        ours = pool.map(lambda copy: traced(f"{name}-{copy}", command), copies)
+        theirs = pool.map(lambda _: run(f"{command} profiler"), copies)
+        return {"ours": list(ours), "profiler": list(theirs)}
 
 
 def watch_memory(prefix):

@@ -101,7 +101,7 @@ def gist(name, result):
     print(f"== {name}: status {result['status']}, {result['wall_s']:.1f} s", flush=True)
     report = result.get("report") or {}
     if report.get("complete") and result["status"] == 0:
-        print(*[line for line in result["stderr"].splitlines() if "warning" in line], sep="\n", end="")
+        sys.stdout.writelines(line for line in result["stderr"].splitlines(keepends=True) if "warning" in line)
     else:
         print((result["stdout"][-400:] + result["stderr"][-900:]).strip())
     for kernel in report.get("counters", [])[:3]:

@@ -5,7 +5,6 @@ import os
 import re
 import statistics
 import subprocess
-from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -125,15 +124,19 @@ def test_a_copy_between_two_contexts_is_recorded():
 
 
 def test_durations_agree_with_torch_profiler():
-    theirs = json.loads(result("durations")["profiler"]["stdout"])
-    ours = query("durations", "select dur from slice where category = 'kernel' order by ts")[-len(theirs) :]
-    by_position = defaultdict(list)
-    for index, ((_, their_ns), [our_ns]) in enumerate(zip(theirs, ours, strict=True)):
-        by_position[index % (len(theirs) // 30)].append((our_ns, their_ns))
-    # Means, because some kernels take one of two times, and a median jumps between them.
-    means = [tuple(map(statistics.mean, zip(*pairs, strict=True))) for pairs in by_position.values()]
-    errors = [abs(our_ns / their_ns - 1) for our_ns, their_ns in means if their_ns > 20_000]
+    theirs = [[ns for _, ns in json.loads(run["stdout"])] for run in result("durations")["profiler"]]
+    [count] = set(map(len, theirs))
+    by_start = "select dur from slice where category = 'kernel' order by ts"
+    ours = [[ns for [ns] in query(f"durations-{copy}", by_start)[-count:]] for copy in range(len(theirs))]
+    each_step, errors, spreads = count // 30, [], []
+    for position in range(each_step):
+        # Means, because some kernels take one of two times, and a median jumps between them.
+        our_ns, their_ns = ([statistics.mean(run[position::each_step]) for run in runs] for runs in (ours, theirs))
+        if statistics.mean(their_ns) > 20_000:
+            errors.append(abs(sum(our_ns) / sum(their_ns) - 1))
+            spreads.append(max(their_ns) / min(their_ns) - 1)
     print(f"{len(errors)} kernels over 20 µs differ by at most {max(errors):.1%}")
+    print(f"two processes under torch.profiler differ by up to {max(spreads):.1%}")
     assert len(errors) > 20
     assert max(errors) <= 0.05
 

@@ -1,7 +1,9 @@
 """Programs on the usual frameworks: `workloads.py NAME`. Most launch one probe kernel exactly 200 times."""
 
+import fcntl
 import json
 import multiprocessing
+import os
 import sys
 
 LAUNCHES = 200
@@ -155,9 +157,11 @@ def on_profiler():
 
 
 def on_durations():
-    """With a second argument, prints each kernel's name and nanoseconds by torch.profiler."""
+    """`LOCK [profiler]`. With `profiler`, prints each kernel's name and nanoseconds by torch.profiler."""
     import torch
 
+    # Copies start side by side, and then have the GPU to themselves, each until it exits.
+    fcntl.flock(os.open(sys.argv[2], os.O_CREAT), fcntl.LOCK_EX)
     layer = torch.nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True).cuda().bfloat16()
     batch = torch.randn(16, 512, 1024, device="cuda", dtype=torch.bfloat16)
 
@@ -167,7 +171,7 @@ def on_durations():
         torch.cuda.synchronize()
 
     steps(30)
-    if len(sys.argv) < 3:
+    if len(sys.argv) < 4:
         return steps(30)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
         steps(30)
