@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -162,4 +163,28 @@ fn a_ring_forgets_and_a_dump_does_not_end_it() {
     }
     assert!(recording.stop().unwrap().complete);
     assert!(matches!(&counts(&path, "kernel")[..], [(name, 1..30)] if name == "late"));
+}
+
+#[test]
+fn under_record_a_range_a_flush_and_a_dump_act_on_that_recording() {
+    let (_turn, folder) = alone();
+    if std::env::var_os("IS_RECORDED").is_some() {
+        assert!(Recording::start("refused").is_err());
+        let range = gputrace::range("before");
+        launch("early", 3, 100);
+        drop(range);
+        std::thread::sleep(Duration::from_millis(2));
+        gputrace::flush().unwrap();
+        assert!(gputrace::dump("dump").unwrap());
+        return launch("late", 2, 100);
+    }
+    let mut record = Command::new(env!("CARGO_BIN_EXE_gputrace"));
+    record.args(["record", "-o", "trace", "--"]).arg(std::env::current_exe().unwrap());
+    record.args(["--exact", std::thread::current().name().unwrap()]).env("IS_RECORDED", "1");
+    let outcome = record.current_dir(&folder).output().unwrap();
+    assert!(outcome.status.success(), "{outcome:?}");
+    let [trace, dump] = ["trace", "dump"].map(|name| folder.path().join(name));
+    assert_eq!(counts(&dump, "kernel"), [("early".into(), 3)]);
+    assert_eq!(counts(&trace, "kernel"), [("early".into(), 3), ("late".into(), 2)]);
+    assert_eq!(counts(&trace, "range"), [("before".into(), 1)]);
 }
