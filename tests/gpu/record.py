@@ -3,7 +3,6 @@
 For each case it leaves NAME.pftrace and NAME.json in DIR, for test_traces.py to judge on any machine.
 """
 
-import importlib.util
 import json
 import os
 import re
@@ -13,6 +12,8 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from older_cupti import cupti_12
 
 HERE = Path(__file__).resolve().parent
 YARDSTICK = HERE.parents[1] / "bench/yardstick"
@@ -107,7 +108,6 @@ def soak(_):
     return {"ours": ours, "floor": watch_memory(floor), "report": report(trace), "bytes": trace.stat().st_size}
 
 
-cupti_12 = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/lib/cupti/libcupti.so.12"
 TOGETHER = {
     **{
         name: lambda name: counted(name, f"{workloads} {name}")
@@ -126,7 +126,7 @@ TOGETHER = {
     "features-all": lambda name: traced(name, features, "--trace all --kinds +sync --cupti-finalize"),
     "features-whole": lambda name: traced(name, features, "--graphs whole"),
     "features-runtime": lambda name: traced(name, features, "--trace runtime"),
-    "features-12": lambda name: traced(name, features, f"--cupti {cupti_12}"),
+    "features-12": lambda name: traced(name, features, f"--cupti {cupti_12()}"),
     "managed": lambda name: traced(name, f"{features} managed", "--kinds +unified-memory"),
     "no-cupti": lambda name: traced(name, f"{storm} launch 10", "--cupti /nonexistent/libcupti.so"),
     "doctor": lambda _: run(f"{gputrace} doctor && {gputrace} doctor -- {workloads} cupy"),

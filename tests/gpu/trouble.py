@@ -3,7 +3,6 @@
 It needs nvcc and PyTorch, judges as it goes, and leaves its traces in DIR.
 """
 
-import importlib.util
 import json
 import os
 import subprocess
@@ -11,6 +10,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+from older_cupti import cupti_12
 
 HERE = Path(__file__).resolve().parent
 RANK = """
@@ -76,9 +77,8 @@ def cycles():
 
 def options():
     """Each changes what CUPTI is asked for as a window opens, with a graph from before it."""
-    cupti_12 = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/lib/cupti/libcupti.so.12"
     cases = {"--graphs whole": 10, "--kinds +sync --trace all --stacks all": 120}
-    cases |= {f"{option} --cupti {cupti_12}": work for option, work in cases.items()} | {"--sample-metrics": 120}
+    cases |= {f"{option} --cupti {cupti_12()}": work for option, work in cases.items()} | {"--sample-metrics": 120}
     outcomes = {}
     for number, option in enumerate(cases):
         status = record(f"options{number}", f"--capture-range cuda-profiler --flush-period 5ms {option}", "./cycles 5")
