@@ -79,7 +79,6 @@ static std::vector<Buffer> buffers;
 static std::map<uint32_t, uint64_t> stream_ends;
 static std::atomic<bool> kinds[128], callbacks[8][2048];
 static std::atomic<long> to_drop = setting("STANDIN_DROP"), to_forget = setting("STANDIN_FORGET"), dropped;
-static std::atomic<bool> was_asked_for_drops;
 static bool has_faulted;
 // The graphs that were instantiated while whole graphs got records.
 static std::set<uint32_t> traceable_graphs;
@@ -179,8 +178,6 @@ constexpr size_t kOverheadDataBytes = 1 << 28;
 }
 
 static void record(const Operation& work) {
-  // So that the tracer's first flush never races with the drops.
-  if (work.kernel && to_drop > 0) wait_until("the tracer has flushed", [] { return was_asked_for_drops.load(); });
   std::lock_guard lock(mutex);
 #if CUPTI_API_VERSION >= 130000
   if (static bool is_blocked = getenv("STANDIN_BLOCKED"); std::exchange(is_blocked, false)) {
@@ -368,12 +365,7 @@ CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_Callb
   return callbacks[domain][id] = on, CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* count) {
-  *count = dropped.exchange(0);
-  was_asked_for_drops = true;
-  return CUPTI_SUCCESS;
-}
-
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* count) { return *count = dropped.exchange(0), CUPTI_SUCCESS; }
 CUptiResult cuptiGetStreamIdEx(CUcontext, CUstream stream, uint8_t, uint32_t* id) { return *id = stream ? stream->id : 7, CUPTI_SUCCESS; }
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) { return now = clock, CUPTI_SUCCESS; }
 CUptiResult cuptiGetTimestamp(uint64_t* time) { return *time = now(), CUPTI_SUCCESS; }

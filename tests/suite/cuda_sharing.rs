@@ -168,7 +168,7 @@ fn both_sides_get_the_ranges_and_the_programs_variables_stay() {
 fn both_sides_hear_of_dropped_records_and_each_frees_its_own_attachment() {
     let Some(sandbox) = sandbox_for("linked") else { return };
     let sandbox = sandbox.with("STANDIN_DROP", "3").with("STANDIN_BLOCKED", "1");
-    let outcome = record(&sandbox, "--flush-period 1m", "kineto cuda start 10 stop");
+    let outcome = record(&sandbox, "--flush-period 10ms", "kineto cuda start 10 stop");
     assert_eq!(outcome.stdout, saw("kineto", 7).replace("dropped=0", "dropped=3"));
     outcome.says("3 GPU records dropped").says("stand-in: freed");
 }

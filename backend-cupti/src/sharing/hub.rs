@@ -4,9 +4,8 @@
 //! profiler's buffer callbacks run, so a thread that may hold a lock of CUPTI's only ever tries it.
 
 use std::cell::Cell;
-use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Mutex, OnceLock};
 use std::thread::Thread;
 
@@ -16,12 +15,13 @@ use gputrace_process::guest::{self, ProcessLocal, lock};
 use super::callbacks::Callbacks;
 use super::clock::ProfilerClock;
 use super::delivery::{BufferCallbacks, Delivery};
+use super::drops::Drops;
 use super::kinds::{KindSet, Party, SINGLE_CALLS, bit, kinds_in};
 use super::ranges::{self, Injection};
 use super::records::{Foreign, Records};
 use super::sizes::Sizes;
 use super::strings::Strings;
-use crate::sys::{self, Cupti, Handle, LendBuffer, ReturnBuffer, Status, query};
+use crate::sys::{self, Cupti, Handle, LendBuffer, ReturnBuffer, Status};
 
 /// How far ahead of the host's clock the GPU's times may seem to be.
 const SKEW_NS: u64 = 1_000_000_000;
@@ -69,7 +69,7 @@ pub struct Hub {
     /// Set when a profiler first asks for records.
     sizes: OnceLock<Sizes>,
     courier: OnceLock<Option<Thread>>,
-    dropped_for_tracer: AtomicUsize,
+    drops: Drops,
     has_given_up_whole_graphs: AtomicBool,
     injection: Injection,
     strings: Strings,
@@ -89,7 +89,7 @@ impl Hub {
             delivery: Mutex::default(),
             sizes: OnceLock::new(),
             courier: OnceLock::new(),
-            dropped_for_tracer: AtomicUsize::new(0),
+            drops: Drops::default(),
             has_given_up_whole_graphs: AtomicBool::new(false),
             injection: Injection::remember(),
             strings: Strings::default(),
@@ -252,6 +252,9 @@ impl Hub {
         // This also covers buffers that another thread's flush is handing over just now.
         let span = self.sinks.clock.began.0.saturating_sub(SKEW_NS)..=self.now().0 + SKEW_NS;
         lock(&self.records).copy_withheld(is_forced, &span, sizes);
+        if !lock(&self.records).wanted().is_profiling() {
+            self.drops.set_profiling(self.cupti, false);
+        }
         self.with_delivery(|delivery| {
             self.deliver(delivery);
             let expects_more = !is_forced && lock(&self.records).may_have_more();
@@ -272,19 +275,9 @@ impl Hub {
         unsafe { (self.cupti.flush_all)(if may_force { flags } else { 0 }) }
     }
 
-    /// Reading CUPTI's count resets it, so it is kept for the other side.
     pub fn take_dropped(&self, party: Party) -> usize {
-        // SAFETY: the pointer is writable.
-        let new = query(|count| unsafe { (self.cupti.dropped_records)(null_mut(), 0, count) }).unwrap_or(0);
-        self.dropped_for_tracer.fetch_add(new, Relaxed);
-        let mut records = lock(&self.records);
-        if party == Party::Profiler || records.may_have_more() {
-            records.count_dropped(new);
-        }
-        match party {
-            Party::Tracer => self.dropped_for_tracer.swap(0, Relaxed),
-            Party::Profiler => records.take_dropped(),
-        }
+        let by_us = if party == Party::Profiler { lock(&self.records).take_dropped() } else { 0 };
+        by_us + self.drops.take(self.cupti, party)
     }
 
     /// Ends all that the profiler has set up. CUPTI itself carries on.
@@ -327,6 +320,9 @@ impl Hub {
 
     /// Returns the kinds that CUPTI had to make before, and has to make now.
     fn want(&self, party: Party, kind: u32, on: bool) -> (KindSet, KindSet) {
+        if party == Party::Profiler && on {
+            self.drops.set_profiling(self.cupti, true);
+        }
         let mut records = lock(&self.records);
         let before = records.wanted().in_cupti();
         records.want(party, kind, on, self.sizes.get());

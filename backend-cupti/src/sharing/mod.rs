@@ -7,6 +7,7 @@
 mod callbacks;
 mod clock;
 mod delivery;
+mod drops;
 mod earlier;
 mod entry_points;
 mod hub;
