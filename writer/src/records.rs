@@ -108,9 +108,7 @@ impl Records {
     fn name_of(&mut self, op: &GpuOp<'_>) -> Text {
         match op.kind {
             OpKind::Kernel(_) => self.kernel_names.get(op.name),
-            OpKind::Memcpy(copy) => self.names.get(["Memcpy ", copy.direction.name()].concat().as_bytes()),
-            OpKind::Memset { .. } => self.names.get(b"Memset"),
-            OpKind::Graph => self.names.get(format!("Graph {}", op.graph.map_or(0, |node| node.graph)).as_bytes()),
+            other => self.names.get(other.name(op.graph).as_bytes()),
         }
     }
 

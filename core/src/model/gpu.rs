@@ -90,6 +90,18 @@ pub enum OpKind {
     Graph,
 }
 
+impl OpKind {
+    /// For an operation with no name of its own. `diff` matches by it, so recordings and imports must agree.
+    pub fn name(self, graph: Option<GraphNode>) -> String {
+        match self {
+            Self::Kernel(_) => "Kernel".into(),
+            Self::Memcpy(copy) => ["Memcpy ", copy.direction.name()].concat(),
+            Self::Memset { .. } => "Memset".into(),
+            Self::Graph => format!("Graph {}", graph.map_or(0, |node| node.graph)),
+        }
+    }
+}
+
 /// Where in a graph a piece of work came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct GraphNode {

@@ -1,5 +1,7 @@
 //! Values as the file spells them, so that a number may be a string, and times stay exact.
 
+use std::borrow::Cow;
+
 use gputrace_core::{Text, to_text};
 use serde::Deserialize;
 use serde::de::{Deserializer, Visitor};
@@ -7,6 +9,10 @@ use serde_json::value::RawValue;
 
 /// Times beyond this are damage. Two of them can still be added.
 const MAX_NS: i64 = 1 << 62;
+
+/// An object's key, which is copied only if it has an escape.
+#[derive(Deserialize)]
+pub struct Name<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// A field of any type, or a missing one.
 #[derive(Clone, Copy, Default, Deserialize)]

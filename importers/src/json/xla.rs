@@ -7,7 +7,7 @@ use gputrace_core::{Error, LossReason, Notice, Text};
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 
-use super::scalar::Scalar;
+use super::scalar::{Name, Scalar};
 use super::stream::parse;
 use crate::input::Refusal;
 use crate::xla::{Event, Lane, Plane, Profile, ProfileBuilder, Stat};
@@ -126,9 +126,6 @@ impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
         from.deserialize_map(MembersVisitor)
     }
 }
-
-#[derive(Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 struct MembersVisitor;
 

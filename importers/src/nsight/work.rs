@@ -7,7 +7,7 @@ use gputrace_core::{
 
 use super::processes::{Processes, Traced};
 use crate::sqlite::{Database, Field, Lookup};
-use crate::staging::{ArgsId, NameId, Template, op, op_name};
+use crate::staging::{ArgsId, NameId, Template, op};
 
 pub const KERNELS: &str = "CUPTI_ACTIVITY_KIND_KERNEL";
 
@@ -180,7 +180,7 @@ impl Work {
 
     fn add(&self, kind: OpKind, traced: &mut Traced) {
         let records = &mut traced.staging.records;
-        let name = op_name(kind, self.graph);
+        let name = kind.name(self.graph);
         let name = records.name(&name, || name.as_str().into());
         records.add(self.template(name, kind), self.start, self.end, self.correlation);
     }

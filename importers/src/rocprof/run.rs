@@ -6,9 +6,7 @@ use gputrace_core::{
 };
 
 use super::event::{Agent, Dispatch, Event, Host};
-use crate::staging::{
-    ArgsId, MemoryChange, PackedRows, Staging, Template, TemplateId, call_detail, memory_in_use, op, op_name,
-};
+use crate::staging::{ArgsId, MemoryChange, PackedRows, Staging, Template, TemplateId, call_detail, memory_in_use, op};
 
 pub const TOOL: &str = "rocprofv3";
 pub const TRACE_KERNELS: &str =
@@ -155,7 +153,7 @@ impl Run {
                 let (device, copy) = self.copy(from, to, direction, bytes);
                 let queue = Queue { device, stream: if has_streams { stream } else { COPY_STREAM } };
                 let kind = OpKind::Memcpy(copy);
-                (Track::Stream(queue), op_name(kind, graph).into(), work(kind, graph))
+                (Track::Stream(queue), kind.name(graph).into(), work(kind, graph))
             }
             Event::Host { kind, thread, name } => {
                 let (track, detail) = match kind {

@@ -22,7 +22,7 @@ use gputrace_core::{
 
 pub use allocations::{MemoryChange, MemorySample, memory_in_use};
 pub use custom_args::{ArgsId, args_from_json, parse_value};
-pub use details::{call_detail, op, op_name};
+pub use details::{call_detail, op};
 pub use order::NEVER;
 use order::Record;
 pub use packed_rows::PackedRows;

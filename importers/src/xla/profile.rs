@@ -10,7 +10,7 @@ use super::event::{Event, Stat};
 use super::scope::{self, Source};
 use super::{gpu, host};
 use crate::input::{NOTHING_LEFT, Refusal};
-use crate::staging::{Staging, Template, TemplateId, op, op_name};
+use crate::staging::{Staging, Template, TemplateId, op};
 
 /// Times beyond this are damage. Three of them can still be added.
 pub const MAX_NS: i64 = 1 << 61;
@@ -127,7 +127,7 @@ impl ProfileBuilder {
                 self.used_devices.insert(queue.device);
                 let op = Op { graph: gpu::graph_node(event), capture, ..op(kind) };
                 // As in a recording, so that `diff` pairs them.
-                own_name = matches!(kind, OpKind::Memcpy(_) | OpKind::Memset { .. }).then(|| op_name(kind, None));
+                own_name = matches!(kind, OpKind::Memcpy(_) | OpKind::Memset { .. }).then(|| kind.name(None));
                 (Track::Stream(queue), own_name.as_deref().unwrap_or(event.name), Detail::Op(op))
             }
         };

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::json::scalar::Scalar;
+use crate::json::scalar::{Name, Scalar};
 
 #[derive(Default)]
 pub struct Args<'a> {
@@ -92,9 +92,6 @@ impl<'de: 'a, 'a> Deserialize<'de> for Args<'a> {
         from.deserialize_any(ArgsVisitor)
     }
 }
-
-#[derive(Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 struct ArgsVisitor;
 
