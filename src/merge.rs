@@ -1,7 +1,7 @@
 //! `gputrace merge`: ranks and hosts on one timeline.
 
 use gputrace_analysis::{Alignment, Edit, align};
-use gputrace_core::Result;
+use gputrace_core::{Error, Result};
 
 use crate::cli::{Format, MergeArgs};
 use crate::export;
@@ -10,14 +10,17 @@ use crate::report::ranks;
 use crate::text::{self, counted, duration, printable};
 
 pub fn run(args: &MergeArgs) -> Result<u8> {
+    let format = export::format_of(&args.output);
+    if let Format::Folded | Format::Flamegraph = format {
+        let problem = format!("{} names a flame graph, which has no timeline to merge", args.output.display());
+        return Err(Error::new(problem, "Give the same traces to `gputrace export`."));
+    }
     let mut input = Input::find(&args.traces)?;
     let (overview, _) = input.overview()?;
     let hosts = align(overview);
     let clocks = hosts.iter().flat_map(|host| host.processes.iter().map(|process| (process.key, host.clock)));
     let edit = Edit { clocks: clocks.collect(), ..Edit::default() };
-    let written = export::write(&mut input, edit, Format::Perfetto, &args.output)?;
-    written.announce("wrote", &args.output.display().to_string());
-    export::suggest_a_cut(written.slices);
+    export::save_timeline(&mut input, edit, format, &args.output)?;
     text::print_beside(
         Some(&args.output),
         &String::from_iter((0..hosts.len()).map(|place| printable(&line(&hosts, place)) + "\n")),

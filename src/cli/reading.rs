@@ -112,7 +112,7 @@ pub struct MergeArgs {
     #[arg(required = true, value_name = "TRACE", help = TRACES)]
     pub traces: Vec<PathBuf>,
 
-    /// The trace to write
+    /// The trace to write, in the format that its suffix names
     #[arg(short, long, value_name = "OUT", value_parser = super::values::output())]
     pub output: PathBuf,
 

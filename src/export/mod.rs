@@ -23,6 +23,7 @@ use collectives::GroupCompleter;
 use draft::Draft;
 use otlp::Endpoint;
 use overlay::OverlayBuilder;
+pub use suffix::format_of;
 
 /// Perfetto's UI takes a minute to load this many, and soon after runs out of memory.
 const SLICES_FOR_PERFETTO: u64 = 5_000_000;
@@ -48,7 +49,7 @@ impl Written {
 
 pub fn run(args: &ExportArgs) -> Result<u8> {
     match (&args.output, args.format, &args.endpoint) {
-        (Some(output), format, _) => save(args, format.unwrap_or_else(|| suffix::format_of(output)), output)?,
+        (Some(output), format, _) => save(args, format.unwrap_or_else(|| format_of(output)), output)?,
         (None, Some(Format::Otlp), _) | (None, None, Some(_)) => send(args)?,
         (None, Some(_), Some(_)) => {
             let remedy = "Leave out --format, or write a file with -o.";
@@ -65,7 +66,11 @@ fn save(args: &ExportArgs, format: Format, output: &Path) -> Result<()> {
         return stacks::run(&mut input, args.cut, format, output);
     }
     let edit = edit(args, &mut input)?;
-    let written = write(&mut input, edit, format, output)?;
+    save_timeline(&mut input, edit, format, output)
+}
+
+pub fn save_timeline(input: &mut Input, edit: Edit, format: Format, output: &Path) -> Result<()> {
+    let written = write(input, edit, format, output)?;
     written.announce("wrote", &output.display().to_string());
     match format {
         Format::Perfetto => suggest_a_cut(written.slices),

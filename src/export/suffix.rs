@@ -30,7 +30,9 @@ pub fn format_of(output: &Path) -> Format {
     }
     if let Some(suffix) = output.extension() {
         let suffix = suffix.display();
-        text::say(&format!("no format has the suffix .{suffix}, so this is Perfetto's; --format chooses another"));
+        text::say(&format!(
+            "no format has the suffix .{suffix}, so this is Perfetto's; `export --format` chooses another"
+        ));
     }
     Format::Perfetto
 }

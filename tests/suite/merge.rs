@@ -43,6 +43,9 @@ fn hosts_come_onto_one_clock_with_every_arrow_in_its_own_process() {
         );
     }
     sandbox.run("report --check all").exits(0).prints("1,600 GPU operations");
+    sandbox.run("merge job -o all.json").exits(0);
+    assert!(std::fs::read_to_string(sandbox.path("all.json")).unwrap().contains("traceEvents"));
+    sandbox.run("merge job -o all.svg").exits(2).says("no timeline");
 }
 
 #[test]
