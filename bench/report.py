@@ -69,8 +69,9 @@ def main() -> None:
 
         unmarked = [gputrace, "simulate", "--scenario=unmarked", f"--kernels={counts[-1]}"]
         run([gputrace, "record", "-o", f"{folder}/unmarked", "--", *unmarked])
-        marked, inferred = side_by_side([[gputrace, "report", f"{folder}/{name}"] for name in (counts[-1], "unmarked")])
-        print(f"the same with its steps inferred: x{inferred[0] / marked[0]:.2f} the time, {inferred[1]:.0f} MiB")
+        traces = [f"{folder}/{name}" for name in (counts[-1], "unmarked")]
+        (marked_s, _), (seconds, mib) = side_by_side([[gputrace, "report", "--check", trace] for trace in traces])
+        print(f"the same with its steps inferred: {seconds:.1f} s (x{seconds / marked_s:.2f}), {mib:.0f} MiB")
 
         trace = Path(folder, "pytorch", "rank-0.json")
         trace.parent.mkdir()

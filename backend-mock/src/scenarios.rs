@@ -55,8 +55,11 @@ fn flood(driver: &dyn Driver, count: u64) {
 fn unmarked(driver: &dyn Driver, count: u64) {
     let thread = &mut HostThread::current();
     let step = [&["embed"][..], &["norm", "gemm", "attention", "gemm"].repeat(50), &["sample"]].concat();
-    for kernel in step.iter().cycle().take(count as usize) {
-        driver.call(thread, &Call::Launch { kernel: Name::new(kernel), queue: QUEUE, duration_ns: 1000 });
+    for _ in 0..count.div_ceil(step.len() as u64) {
+        for kernel in &step {
+            driver.call(thread, &Call::Launch { kernel: Name::new(kernel), queue: QUEUE, duration_ns: 3000 });
+        }
+        driver.call(thread, &Call::Synchronize);
     }
 }
 
