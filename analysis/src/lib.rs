@@ -2,6 +2,7 @@
 #![cfg_attr(not(feature = "reports"), allow(dead_code, reason = "the reports use the rest"))]
 
 mod coverage;
+mod estimator;
 mod running_totals;
 mod verdict;
 

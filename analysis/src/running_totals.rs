@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use gputrace_core::{Detail, DeviceTotal, KernelTotal, OpKind, Slice, Text, Totals, Window};
+use gputrace_core::{
+    Detail, DeviceTotal, KernelTotal, Queue, SampleError, Slice, Text, Timed, Totals, Unsampled, Window,
+};
 
 use crate::coverage::Coverage;
+use crate::estimator::{Estimator, Size, Stratum};
 
 const INTERVALS_FOR_EACH_DEVICE: usize = 1 << 18;
-/// Kernels of further names are totalled under one.
-const MAX_KERNEL_NAMES: usize = 4096;
+/// Work of further names is totalled under one.
+const MAX_NAMES: usize = 4096;
 
 struct DeviceTime {
     first_ns: u64,
@@ -17,34 +20,62 @@ struct DeviceTime {
     busy: Coverage,
 }
 
+/// What tells work of one name apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Kind {
+    Kernel,
+    PageableCopy,
+    Other,
+}
+
+impl Kind {
+    #[inline]
+    fn of(work: Unsampled) -> Self {
+        match work {
+            Unsampled::Kernel { .. } => Self::Kernel,
+            Unsampled::Memcpy { pageable: true, .. } => Self::PageableCopy,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// One batch's work, by the address of its name, its device and its size: a batch has few names, and they are long.
+type BatchWork<'a> = HashMap<(*const u8, u32, Size, Unsampled), (&'a Text, Stratum)>;
+
 #[derive(Default)]
 pub struct RunningTotals {
     counts: Totals,
-    /// Count and time by name.
-    kernels: HashMap<Text, (u64, u64)>,
+    /// For each device.
+    work: HashMap<(Text, Kind), BTreeMap<u32, Estimator>>,
     devices: BTreeMap<u32, DeviceTime>,
 }
 
 impl RunningTotals {
     pub fn add(&mut self, slices: &[Slice]) {
-        // By address first: a batch has few names, and they are long.
-        let mut kernels = HashMap::<*const u8, (&Text, u64, u64)>::default();
+        let mut batch = BatchWork::default();
         for slice in slices {
             match &slice.detail {
                 Detail::Op(op) => {
-                    if op.kind == OpKind::Graph {
-                        self.counts.graphs += 1;
-                    } else {
-                        self.counts.gpu_ops += 1;
+                    let work = Unsampled::like(op.kind, op.graph);
+                    let queue = slice.track.queue();
+                    let stratum = self.count(&mut batch, &slice.name, work, Size::of_op(op.kind), queue);
+                    stratum.add_timed(slice.duration_ns(), Timed::read(&slice.args));
+                    if let Some(queue) = queue {
+                        let end = slice.start.0 + slice.duration_ns();
+                        self.device(queue, slice.start.0, end).busy.add(slice.start.0, end);
                     }
-                    if let OpKind::Kernel(_) = op.kind {
-                        let (_, count, total_ns) = kernels.entry(slice.name.as_ptr()).or_insert((&slice.name, 0, 0));
-                        *count += 1;
-                        *total_ns = total_ns.saturating_add(slice.duration_ns());
-                    }
-                    self.add_busy(slice);
                 }
-                Detail::Call(_) => self.counts.calls += 1,
+                Detail::Call(call) => {
+                    self.counts.calls += 1;
+                    if let Some(work) = call.unsampled {
+                        let name = call.kernel.as_ref().unwrap_or(&slice.name);
+                        self.count(&mut batch, name, work, Size::of_launch(work, call.bytes), call.queue)
+                            .add_unsampled();
+                        if let Some(queue) = call.queue {
+                            self.device(queue, slice.start.0, slice.start.0);
+                        }
+                    }
+                }
                 Detail::Range(_) | Detail::Mark(_) => self.counts.ranges += 1,
                 Detail::Lost { reason, count } => self.counts.lost.add(*reason, *count),
                 Detail::GpuRange(_) => {}
@@ -57,31 +88,69 @@ impl RunningTotals {
                 }
             }
         }
-        for (name, count, total_ns) in kernels.into_values() {
-            let has_room = self.kernels.len() < MAX_KERNEL_NAMES || self.kernels.contains_key(name);
-            let name = if has_room { name.clone() } else { "(other kernels)".into() };
-            let (all_count, all_ns) = self.kernels.entry(name).or_default();
-            *all_count += count;
-            *all_ns = all_ns.saturating_add(total_ns);
+        for ((_, device, size, work), (name, stratum)) in batch {
+            let mut key = (work.name().map_or_else(|| name.clone(), Text::from), Kind::of(work));
+            if self.work.len() >= MAX_NAMES && !self.work.contains_key(&key) {
+                key.0 = "(other kernels)".into();
+            }
+            self.work.entry(key).or_default().entry(device).or_default().add(size, &stratum);
         }
     }
 
     pub fn totals(&mut self) -> Totals {
-        let kernels = self.kernels.iter();
-        let kernels = kernels.map(|(name, &(count, total_ns))| KernelTotal { name: name.clone(), count, total_ns });
-        let devices = self.devices.iter_mut().map(|(&device, time)| DeviceTotal {
-            device,
-            span_ns: time.last_ns - time.first_ns,
-            busy_ns: time.busy.total_ns(),
-            exact: time.busy.is_exact(),
+        let mut kernels = Vec::new();
+        // Only of the devices that have such work.
+        let mut unsampled_ns = BTreeMap::<u32, u64>::new();
+        for ((name, kind), devices) in &self.work {
+            let mut on_all = Estimator::default();
+            for (&device, estimator) in devices {
+                on_all.merge(estimator);
+                let estimate = estimator.estimate();
+                if estimate.samples < estimate.count {
+                    let sum = unsampled_ns.entry(device).or_default();
+                    *sum = sum.saturating_add(estimate.unsampled_ns);
+                }
+            }
+            if *kind == Kind::Kernel {
+                let estimate = on_all.estimate();
+                let error = SampleError { samples: estimate.samples, error_ns: estimate.error_ns() };
+                let sampled = Some(error).filter(|error| error.error_ns != Some(0) || error.samples < estimate.count);
+                kernels.push(KernelTotal {
+                    name: name.clone(),
+                    count: estimate.count,
+                    total_ns: estimate.total_ns,
+                    sampled,
+                });
+            }
+        }
+        let devices = self.devices.iter_mut().map(|(&device, time)| {
+            let span_ns = time.last_ns - time.first_ns;
+            let unsampled_ns = unsampled_ns.get(&device);
+            // What was not timed is taken to have run beside nothing else.
+            let busy_ns = time.busy.total_ns().saturating_add(unsampled_ns.copied().unwrap_or(0)).min(span_ns);
+            DeviceTotal { device, span_ns, busy_ns, exact: time.busy.is_exact() && unsampled_ns.is_none() }
         });
         Totals { kernels: merge_kernels(kernels), devices: devices.collect(), ..self.counts.clone() }
     }
 
-    fn add_busy(&mut self, slice: &Slice) {
-        let Some(queue) = slice.track.queue() else { return };
-        let start = slice.start.0;
-        let end = start + slice.duration_ns();
+    /// Counts an operation, and returns its stratum.
+    #[inline]
+    fn count<'a, 'b>(
+        &mut self,
+        batch: &'b mut BatchWork<'a>,
+        name: &'a Text,
+        work: Unsampled,
+        size: Size,
+        queue: Option<Queue>,
+    ) -> &'b mut Stratum {
+        *if let Unsampled::Replay { .. } = work { &mut self.counts.graphs } else { &mut self.counts.gpu_ops } += 1;
+        let key = (name.as_ptr(), queue.map_or(0, |queue| queue.device), size, work);
+        &mut batch.entry(key).or_insert((name, Stratum::default())).1
+    }
+
+    /// The device's time, which now takes in that stretch.
+    #[inline]
+    fn device(&mut self, queue: Queue, start: u64, end: u64) -> &mut DeviceTime {
         let device = self.devices.entry(queue.device).or_insert_with(|| DeviceTime {
             first_ns: start,
             last_ns: end,
@@ -89,7 +158,7 @@ impl RunningTotals {
         });
         device.first_ns = device.first_ns.min(start);
         device.last_ns = device.last_ns.max(end);
-        device.busy.add(start, end);
+        device
     }
 }
 
@@ -100,11 +169,31 @@ pub fn merge_kernels(totals: impl IntoIterator<Item = KernelTotal>) -> Vec<Kerne
     merged.dedup_by(|next, sum| {
         let same = next.name == sum.name;
         if same {
-            sum.count += next.count;
-            sum.total_ns = sum.total_ns.saturating_add(next.total_ns);
+            add_kernel(sum, next);
         }
         same
     });
     merged.sort_by_key(|kernel| std::cmp::Reverse(kernel.total_ns));
     merged
+}
+
+/// Launches whose time is unknown are taken to be like the others, give or take all of it.
+fn add_kernel(sum: &mut KernelTotal, more: &KernelTotal) {
+    let count = sum.count + more.count;
+    let mut total_ns = sum.total_ns.saturating_add(more.total_ns);
+    if sum.sampled.or(more.sampled).is_some() {
+        let [mut samples, mut known, mut error_ns] = [0u64; 3];
+        for part in [&*sum, more] {
+            let error = part.sampled.unwrap_or(SampleError { samples: part.count, error_ns: Some(0) });
+            samples += error.samples;
+            known += if error.samples > 0 { part.count } else { 0 };
+            error_ns = error_ns.saturating_add(error.error_ns.unwrap_or(0));
+        }
+        let unknown_ns = (total_ns as f64 * (count - known) as f64 / known.max(1) as f64) as u64;
+        total_ns = total_ns.saturating_add(unknown_ns);
+        sum.sampled =
+            Some(SampleError { samples, error_ns: (samples > 0).then(|| error_ns.saturating_add(unknown_ns)) });
+    }
+    sum.count = count;
+    sum.total_ns = total_ns;
 }

@@ -21,6 +21,8 @@ pub struct Record {
     pub correlation: u32,
     pub graph: Option<GraphNode>,
     pub counters: Option<Arc<Counters>>,
+    /// How many launches it stands for.
+    pub weight: u32,
 }
 
 pub struct Devices {

@@ -4,21 +4,16 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use gputrace_core::{
-    ActivityKind, ApiCall, ApiReturn, ApiStatus, CallClass, Category, Clock, Config, CorrelationId, Direction, Event,
-    ExpectedOps, GraphMode, GraphNode, HostEvent, IdWidener, KernelShape, Label, Layer, Level, Memcpy, MemoryKind,
-    Notice, OpKind, Queue, RangeId, Sinks, Timestamp,
+    ActivityKind, ApiCall, ApiReturn, ApiStatus, Category, Clock, Config, CorrelationId, Event, ExpectedOps, GraphNode,
+    HostEvent, IdWidener, Layer, Level, Notice, OpKind, Queue, Sinks, Timestamp, Unsampled,
 };
 
 use crate::counters::MockCounters;
 use crate::device::{Devices, NEVER, Record};
 use crate::graphs::Graphs;
+use crate::sampling::{Choice, MockSampling};
 use crate::truth::Truth;
-use crate::{Call, Driver, Expected, ExpectedTrack, HostThread, Setup};
-
-const FULL_QUEUE_NS: u64 = 50_000_000;
-const COPY_BYTES_PER_NS: u64 = 25;
-const PAGEABLE_BYTES_PER_NS: u64 = 6;
-const MEMSET_BYTES_PER_NS: u64 = 2000;
+use crate::{Expected, ExpectedTrack, HostThread, Setup};
 
 pub struct MockGpu {
     pub(crate) setup: Setup,
@@ -38,20 +33,21 @@ pub(crate) struct State {
     pub devices: Devices,
     pub level: Level,
     pub counters: Option<MockCounters>,
+    pub sampling: Option<MockSampling>,
     /// The latest time of any simulated thread; `None` on the real clock.
     virtual_now: Option<Timestamp>,
     next_correlation: u64,
-    graphs: Graphs,
+    pub graphs: Graphs,
     truth: Option<Truth>,
 }
 
 /// Identical operations that one call enqueues.
-struct Ops<'a> {
-    name: &'a [u8],
-    kind: OpKind,
-    count: u32,
-    duration_ns: u64,
-    graph: Option<u32>,
+pub(crate) struct Ops<'a> {
+    pub name: &'a [u8],
+    pub kind: OpKind,
+    pub count: u32,
+    pub duration_ns: u64,
+    pub graph: Option<u32>,
 }
 
 impl MockGpu {
@@ -60,6 +56,7 @@ impl MockGpu {
             devices: Devices::new(&setup),
             level: Level::Off,
             counters: None,
+            sampling: None,
             virtual_now: None,
             next_correlation: if setup.faults.wrap { u64::from(u32::MAX) - 200 } else { 1 },
             graphs: Graphs::default(),
@@ -87,14 +84,23 @@ impl MockGpu {
         gputrace_process::guest::lock(&self.state)
     }
 
-    fn time(&self, thread: &HostThread) -> Timestamp {
+    pub(crate) fn time(&self, thread: &HostThread) -> Timestamp {
         if thread.is_virtual { thread.now } else { self.clock.now() }
     }
 
     /// The tracer's, if there is one and its configuration asks for what is to be reported.
-    fn sinks_if(&self, is_wanted: impl FnOnce(&Config) -> bool) -> Option<&Sinks> {
+    pub(crate) fn sinks_if(&self, is_wanted: impl FnOnce(&Config) -> bool) -> Option<&Sinks> {
         let attached = self.attached.get()?;
         is_wanted(&attached.config).then_some(&attached.sinks)
+    }
+
+    /// A forced flush also delivers what has not finished.
+    pub(crate) fn flush(&self, now: Timestamp, forced: bool) {
+        let mut state = self.state();
+        state.devices.flush(now, forced);
+        if let Some(sampling) = &mut state.sampling {
+            sampling.probe(now);
+        }
     }
 
     pub(crate) fn sample_counters(&self, now: Timestamp) {
@@ -112,7 +118,7 @@ impl MockGpu {
         }
     }
 
-    fn annotate(&self, thread: &HostThread, what: HostEvent<'_>) {
+    pub(crate) fn annotate(&self, thread: &HostThread, what: HostEvent<'_>) {
         let at = self.time(thread);
         if let Some(sinks) = self.sinks_if(|config| config.calls.ranges()) {
             sinks.collector.record(&Event::Host { thread: thread.id, at, what });
@@ -136,11 +142,11 @@ impl MockGpu {
     }
 
     /// Makes one API call, whose `body` gets the call's wide id and the time of entry.
-    fn api(
+    pub(crate) fn api(
         &self,
         thread: &mut HostThread,
         mut call: ApiCall<'_>,
-        body: impl FnOnce(&mut HostThread, u64, Timestamp) -> Result<u32, &'static str>,
+        body: impl FnOnce(&mut HostThread, u64, Timestamp) -> Result<ExpectedOps, &'static str>,
     ) {
         let mut state = self.state();
         let id = state.next_correlation;
@@ -164,8 +170,7 @@ impl MockGpu {
             Ok(_) => ApiStatus::Success,
             Err(error) => ApiStatus::Failed(error.as_bytes()),
         };
-        let result =
-            ApiReturn { correlation: call.correlation, status, work: ExpectedOps::Exactly(outcome.unwrap_or(0)) };
+        let result = ApiReturn { correlation: call.correlation, status, work: outcome.unwrap_or(ExpectedOps::NONE) };
         if let Some(sinks) = sinks {
             sinks.hook.exit(thread.id, exited, &result);
         }
@@ -179,8 +184,14 @@ impl MockGpu {
         }
     }
 
-    /// Returns how many records will come.
-    fn enqueue(&self, thread: &HostThread, queue: Queue, id: u64, launched: Timestamp, ops: &Ops<'_>) -> u32 {
+    pub(crate) fn enqueue(
+        &self,
+        thread: &HostThread,
+        queue: Queue,
+        id: u64,
+        launched: Timestamp,
+        ops: &Ops<'_>,
+    ) -> ExpectedOps {
         let (category, kind, shown) = match ops.kind {
             OpKind::Kernel(_) => (Category::Kernel, ActivityKind::Kernel, String::from_utf8_lossy(ops.name)),
             OpKind::Graph => {
@@ -192,11 +203,18 @@ impl MockGpu {
             OpKind::Memset { .. } => (Category::Memset, ActivityKind::Memset, "Memset".into()),
         };
         let state = &mut *self.state();
-        let timed = state.level == Level::Full && self.sinks_if(|config| config.kinds.contains(kind)).is_some();
+        let is_wanted = state.level >= Level::Sampled && self.sinks_if(|config| config.kinds.contains(kind)).is_some();
+        let correlation = self.correlation(id as u32);
+        let work = Unsampled::like(ops.kind, ops.graph.map(|graph| GraphNode { graph, node: 0 }));
+        let sampling = state.sampling.as_ref().filter(|_| is_wanted && state.level == Level::Sampled && ops.count == 1);
+        let choice = sampling.map_or(Choice::ALWAYS, |one| one.choose(ops.name, ops.kind, work, correlation, launched));
         let name = state.devices.intern(ops.name);
         for node in 0..ops.count {
             let (start, end) = state.devices.schedule(queue, launched, ops.duration_ns);
-            if timed {
+            if let Some(sampling) = state.sampling.as_mut().filter(|_| is_wanted) {
+                sampling.add(queue, correlation, (start, end), choice);
+            }
+            if let Some(weight) = choice.weight.filter(|_| is_wanted) {
                 let graph = ops.graph.map(|graph| GraphNode { graph, node });
                 let counters = match &mut state.counters {
                     Some(counters) if category == Category::Kernel => {
@@ -213,6 +231,7 @@ impl MockGpu {
                     end,
                     correlation: id as u32,
                     graph,
+                    weight,
                 });
             }
             if let Some(truth) = &mut state.truth {
@@ -227,42 +246,10 @@ impl MockGpu {
                 truth.add_op(thread.id, launched, op);
             }
         }
-        if timed { ops.count } else { 0 }
-    }
-
-    fn submit(&self, thread: &mut HostThread, call: ApiCall<'_>, queue: Queue, ops: &Ops<'_>) {
-        let call = ApiCall { queue: Some(queue), ..call };
-        self.api(thread, call, |thread, id, entered| {
-            let records = self.enqueue(thread, queue, id, entered, ops);
-            // As with a real driver, a launch blocks while the queue is full.
-            let start = self.state().devices.last_start(queue);
-            if !thread.is_virtual && start != NEVER && start.since(entered) > FULL_QUEUE_NS {
-                std::thread::sleep(Duration::from_nanos(start.since(entered) - FULL_QUEUE_NS));
-            }
-            Ok(records)
-        });
-    }
-
-    fn copy_pageable(&self, thread: &mut HostThread, queue: Queue, bytes: u64) {
-        let (source, destination) = (MemoryKind::Pageable, MemoryKind::Device);
-        let kind =
-            OpKind::Memcpy(Memcpy { bytes, direction: Direction::HostToDevice, source, destination, peers: None });
-        let ops = Ops { name: b"", kind, count: 1, duration_ns: 1_000 + bytes / PAGEABLE_BYTES_PER_NS, graph: None };
-        let call = ApiCall { queue: Some(queue), bytes: Some(bytes), ..named("mockMemcpy", CallClass::Memcpy) };
-        self.api(thread, call, |thread, id, entered| {
-            let records = self.enqueue(thread, queue, id, entered, &ops);
-            self.wait_until_idle(thread);
-            Ok(records)
-        });
-    }
-
-    fn change_memory(&self, thread: &mut HostThread, call: ApiCall<'_>, device: u32, bytes: i64) {
-        self.api(thread, ApiCall { bytes: Some(bytes.unsigned_abs()), ..call }, |_, _, at| {
-            if let Some(sinks) = self.sinks_if(|config| config.kinds.contains(ActivityKind::Memory)) {
-                sinks.collector.record(&Event::Memory { device, at, bytes });
-            }
-            Ok(0)
-        });
+        match choice.weight {
+            Some(_) => ExpectedOps::Exactly(if is_wanted { ops.count } else { 0 }),
+            None => ExpectedOps::Unsampled(work),
+        }
     }
 
     pub(crate) fn wait_until_idle(&self, thread: &mut HostThread) {
@@ -276,101 +263,6 @@ impl MockGpu {
     }
 }
 
-impl Driver for MockGpu {
-    fn call(&self, thread: &mut HostThread, call: &Call<'_>) {
-        let one = |name, kind, duration_ns| Ops { name, kind, count: 1, duration_ns, graph: None };
-        match *call {
-            Call::Launch { kernel, queue, duration_ns } => {
-                let call = ApiCall { kernel: kernel.bytes(), ..named("mockLaunchKernel", CallClass::Launch) };
-                self.submit(thread, call, queue, &one(kernel.bytes(), shape_of(kernel.bytes()), duration_ns));
-            }
-            Call::FailedLaunch { kernel, queue } => {
-                let launch = named("mockLaunchKernel", CallClass::Launch);
-                let call = ApiCall { kernel: kernel.bytes(), queue: Some(queue), ..launch };
-                self.api(thread, call, |_, _, _| Err("MOCK_ERROR_INVALID_VALUE"));
-            }
-            Call::LaunchGraph { graph, kernel, nodes, queue, node_ns } => {
-                let ops = if self.attached.get().is_some_and(|attached| attached.config.graphs == GraphMode::Whole) {
-                    one(b"", OpKind::Graph, node_ns * u64::from(nodes))
-                } else {
-                    Ops { count: nodes, ..one(kernel.bytes(), shape_of(kernel.bytes()), node_ns) }
-                };
-                let ops = Ops { graph: Some(graph), ..ops };
-                if let Some(sinks) = self.sinks_if(Config::follows_graphs) {
-                    let at = self.time(thread);
-                    self.state().graphs.describe(graph, sinks, thread.id, at);
-                }
-                self.submit(thread, named("mockGraphLaunch", CallClass::GraphLaunch), queue, &ops);
-            }
-            Call::EditGraph(graph, edit) => {
-                if let Some(sinks) = self.sinks_if(Config::follows_graphs) {
-                    let at = self.time(thread);
-                    self.state().graphs.edit(graph, edit, || sinks.capture(thread.id, at));
-                }
-            }
-            Call::Copy { queue, bytes, to_device } => {
-                let (direction, source, destination) = if to_device {
-                    (Direction::HostToDevice, MemoryKind::Pinned, MemoryKind::Device)
-                } else {
-                    (Direction::DeviceToHost, MemoryKind::Device, MemoryKind::Pinned)
-                };
-                let kind = OpKind::Memcpy(Memcpy { bytes, direction, source, destination, peers: None });
-                let call = ApiCall { bytes: Some(bytes), ..named("mockMemcpyAsync", CallClass::Memcpy) };
-                self.submit(thread, call, queue, &one(b"", kind, 1_000 + bytes / COPY_BYTES_PER_NS));
-            }
-            Call::PageableCopy { queue, bytes } => self.copy_pageable(thread, queue, bytes),
-            Call::FailedAllocate { bytes } => {
-                let call = ApiCall { bytes: Some(bytes), ..named("mockMalloc", CallClass::Alloc) };
-                self.api(thread, call, |_, _, _| Err("MOCK_ERROR_OUT_OF_MEMORY"));
-            }
-            Call::Memset { queue, bytes } => {
-                let call = ApiCall { bytes: Some(bytes), ..named("mockMemsetAsync", CallClass::Memset) };
-                let ops = one(b"", OpKind::Memset { bytes, value: 0 }, 1_000 + bytes / MEMSET_BYTES_PER_NS);
-                self.submit(thread, call, queue, &ops);
-            }
-            Call::Allocate { device, bytes } => {
-                self.change_memory(thread, named("mockMalloc", CallClass::Alloc), device, bytes.into());
-            }
-            Call::Free { device, bytes } => {
-                self.change_memory(thread, named("mockFree", CallClass::Free), device, -i64::from(bytes));
-            }
-            Call::Synchronize => self.api(thread, named("mockDeviceSynchronize", CallClass::Sync), |thread, _, _| {
-                self.wait_until_idle(thread);
-                Ok(0)
-            }),
-            Call::Push(name) => {
-                let (id, depth) = thread.ranges.push(thread.id, 0);
-                self.annotate(thread, HostEvent::Push { id, depth, label: Label::new(name.bytes()) });
-            }
-            Call::Pop => {
-                if let Some((id, _)) = thread.ranges.pop(thread.id, 0) {
-                    self.annotate(thread, HostEvent::Pop { id });
-                }
-            }
-            Call::Start(name, serial) => {
-                self.annotate(
-                    thread,
-                    HostEvent::Start { id: RangeId::new(thread.id, serial), label: Label::new(name.bytes()) },
-                );
-            }
-            Call::End { started_on, serial } => {
-                self.annotate(thread, HostEvent::End { id: RangeId::new(started_on, serial) })
-            }
-            Call::Mark(name) => self.annotate(thread, HostEvent::Mark(Label::new(name.bytes()))),
-            Call::NameThread(name) => {
-                self.annotate(thread, HostEvent::NameThread { thread: thread.id, name: name.bytes() })
-            }
-            Call::NameStream(stream, name) => {
-                self.annotate(thread, HostEvent::NameStream { stream, name: name.bytes() })
-            }
-        }
-    }
-}
-
-fn named(name: &'static str, class: CallClass) -> ApiCall<'static> {
-    ApiCall { name: name.as_bytes(), class, correlation: Default::default(), kernel: b"", queue: None, bytes: None }
-}
-
 fn on_thread(
     thread: &HostThread,
     category: Category,
@@ -380,17 +272,4 @@ fn on_thread(
 ) -> Expected {
     let name = String::from_utf8_lossy(name).into();
     Expected { track: ExpectedTrack::Thread(thread.id), start, end: Some(end), category, name, correlation }
-}
-
-/// A plausible shape, which is the same for every launch of a kernel.
-fn shape_of(kernel: &[u8]) -> OpKind {
-    let variety = kernel.len() as u32;
-    OpKind::Kernel(KernelShape {
-        grid: [132 * (1 + variety % 8), 1, 1],
-        block: [128 << (variety % 2), 1, 1],
-        registers: 32 + variety % 5 * 8,
-        dynamic_shared_bytes: variety % 3 * 16_384,
-        occupancy: Some([10_000, 7_500, 5_000][variety as usize % 3]),
-        ..KernelShape::default()
-    })
 }

@@ -6,10 +6,12 @@
 mod api;
 mod counters;
 mod device;
+mod driver;
 mod gpu;
 mod graphs;
 pub mod injection;
 pub mod jobs;
+mod sampling;
 pub mod scenarios;
 mod tracer;
 mod truth;

@@ -5,11 +5,13 @@ use std::time::Instant;
 
 use gputrace_core::{
     Backlog, Config, Device, Error, Event, GpuOp, GpuTracer, Level, Library, LossReason, Result, Sinks, Timestamp,
+    sample_weight,
 };
 
 use crate::counters::MockCounters;
 use crate::device::NEVER;
 use crate::gpu::Attached;
+use crate::sampling::MockSampling;
 use crate::{HostThread, MockGpu};
 
 const RECORDS_FOR_EACH_POLL: usize = 4096;
@@ -35,9 +37,10 @@ impl GpuTracer for MockTracer {
             }));
         }
         self.0.state().counters = MockCounters::new(config, self.0.setup.gpus)?;
+        self.0.state().sampling = config.sampling.map(|sampling| MockSampling::new(sampling, self.0.setup.seed));
         let taken = |_| Error::new("the mock GPU already has a tracer", "Make a new MockGpu for each recording.");
         self.0.attached.set(Attached { config: config.clone(), sinks }).map_err(taken)?;
-        self.set_level(Level::Full)
+        self.set_level(config.first_level())
     }
 
     fn set_level(&mut self, level: Level) -> Result<()> {
@@ -47,7 +50,7 @@ impl GpuTracer for MockTracer {
 
     fn flush(&mut self) -> Result<()> {
         let now = self.0.now();
-        self.0.state().devices.flush(now, false);
+        self.0.flush(now, false);
         self.0.sample_counters(now);
         Ok(())
     }
@@ -57,10 +60,15 @@ impl GpuTracer for MockTracer {
         let mut state = self.0.state();
         let records = state.devices.take_delivered(RECORDS_FOR_EACH_POLL);
         let dropped = state.devices.take_dropped();
+        let progress = state.sampling.as_mut().map(|sampling| std::mem::take(&mut sampling.progress));
         drop(state);
+        for report in progress.unwrap_or_default() {
+            out(&Event::Progress(report));
+        }
         attached.sinks.collector.lost(LossReason::VendorDropped, dropped);
         let stamp = |time: Timestamp| Timestamp(time.0.saturating_sub(self.0.setup.faults.skew_ns));
         for record in &records {
+            let weight = [sample_weight(record.weight)];
             let op = GpuOp {
                 name: &record.name,
                 kind: record.kind,
@@ -69,7 +77,7 @@ impl GpuTracer for MockTracer {
                 correlation: self.0.correlation(record.correlation),
                 graph: record.graph,
                 counters: record.counters.as_ref(),
-                args: &[],
+                args: if record.weight > 1 { &weight } else { &[] },
             };
             out(&Event::Op(op));
         }
@@ -83,7 +91,7 @@ impl GpuTracer for MockTracer {
 
     fn stop(&mut self, _deadline: Instant) -> Result<()> {
         let now = self.0.now();
-        self.0.state().devices.flush(now, true);
+        self.0.flush(now, true);
         self.0.finish_counters(now);
         self.set_level(Level::Off)
     }

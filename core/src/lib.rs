@@ -12,6 +12,7 @@ mod model;
 mod named;
 mod ranges;
 mod recent;
+mod sampler;
 pub mod spool;
 mod traits;
 
@@ -23,4 +24,5 @@ pub use launches::{Launch, LaunchIndex, LaunchTable};
 pub use model::*;
 pub use ranges::{MAX_RANGE_DEPTH, RangeStack};
 pub use recent::Recent;
+pub use sampler::{SampleKey, Sampler};
 pub use traits::{Backlog, Collector, Control, DriverHook, GpuTracer, Level, Sinks};

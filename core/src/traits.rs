@@ -10,7 +10,7 @@ use crate::{
 
 /// One backend's tracing. After `start`, the writer thread calls it, but for `set_level`.
 pub trait GpuTracer: Send {
-    /// Begins at [`Level::Full`]. What was asked for and cannot be had is reported as a notice.
+    /// Begins at [`Config::first_level`]. What was asked for and cannot be had is reported as a notice.
     fn start(&mut self, config: &Config, sinks: Sinks) -> Result<()>;
 
     /// Work that has been launched is still delivered after the level has gone down. A thread of the program calls
@@ -50,6 +50,8 @@ pub enum Level {
     Off,
     /// Host calls, but no GPU times.
     Launches,
+    /// The times of the launches that a [`Sampler`](crate::Sampler) chooses. Only with [`Config::sampling`].
+    Sampled,
     Full,
 }
 

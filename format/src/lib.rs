@@ -11,12 +11,13 @@ pub mod json;
 mod opener;
 pub mod v1;
 pub mod v2;
+pub mod v3;
 pub mod wire;
 
 pub use opener::Opener;
 
 /// The newest version of the format that this build reads and writes.
-pub const VERSION: u32 = v2::VERSION;
+pub const VERSION: u32 = v3::VERSION;
 
 /// The most that one compressed packet may expand to.
 pub const MAX_BLOCK_BYTES: usize = 64 << 20;

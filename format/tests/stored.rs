@@ -33,6 +33,7 @@ fn call(class: CallClass) -> Call {
         bytes: None,
         error: None,
         ops: 0,
+        unsampled: None,
         arrow: false,
         stack: None,
     }
@@ -128,6 +129,7 @@ fn full_header() -> Batch {
         }],
         imported_from: Some("PyTorch".into()),
         copied_at: Some(Timestamp(7)),
+        sampled_one_in: None,
     };
     let awaited = Awaited {
         correlation: CorrelationId(10),
@@ -146,6 +148,7 @@ fn full_header() -> Batch {
         fault: Some("fault".into()),
         awaited: vec![awaited],
         early: vec![(CorrelationId(14), 15)],
+        progress: Vec::new(),
     };
     Batch {
         process,
@@ -169,7 +172,7 @@ fn full_end_marker() -> EndMarker {
         windows: 25,
         windows_ns: 26,
         timed_until: Timestamp(27),
-        kernels: vec![KernelTotal { name: "gemm".into(), count: 28, total_ns: 29 }],
+        kernels: vec![KernelTotal { name: "gemm".into(), count: 28, total_ns: 29, sampled: None }],
         devices: vec![DeviceTotal { device: 1, span_ns: 30, busy_ns: 31, exact: true }],
         lost,
     };
@@ -182,6 +185,8 @@ fn full_end_marker() -> EndMarker {
         args: Args::NONE,
         stuck_ns: 36,
         held_by: None,
+        has_started: false,
+        among: Vec::new(),
         behind: 37,
         queued: vec![Queued { name: "next".into(), count: 38 }],
     };

@@ -57,7 +57,18 @@ impl Job {
         self.host = if class == CallClass::Sync { self.gpu } else { start } + 2000;
         let arrow = ops > 0;
         let stack = Some(stack);
-        let call = Call { class, correlation, kernel: None, queue: None, bytes: None, error: None, ops, arrow, stack };
+        let call = Call {
+            class,
+            correlation,
+            kernel: None,
+            queue: None,
+            bytes: None,
+            error: None,
+            ops,
+            unsampled: None,
+            arrow,
+            stack,
+        };
         self.slice(THREAD, class.name(), [start, self.host], Detail::Call(call));
         for (node, (name, ns, capture)) in (0..).zip(work) {
             let graph = (class == CallClass::GraphLaunch).then_some(GraphNode { graph: 1, node });

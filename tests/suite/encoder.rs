@@ -115,6 +115,7 @@ pub fn launch_and_kernel() -> Vec<Slice> {
         bytes: None,
         error: None,
         ops: 1,
+        unsampled: None,
         arrow: true,
         stack: None,
     };
@@ -220,6 +221,13 @@ fn random_detail(rng: &mut Rng) -> Detail {
             bytes: rng.bool().then(&mut number),
             error: second,
             ops: c,
+            unsampled: [
+                None,
+                Some(Unsampled::Kernel { blocks: a }),
+                Some(Unsampled::Memcpy { direction: Direction::DeviceToHost, pageable: b.is_multiple_of(2) }),
+                Some(Unsampled::Memset),
+                Some(Unsampled::Replay { graph: a }),
+            ][c as usize % 5],
             arrow: rng.bool(),
             stack: None,
         }),

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, mpsc};
 
-use gputrace_core::{Activity, Counters, Event, GpuOp, LossReason, Notice, Timestamp, Value};
+use gputrace_core::{Activity, Counters, Event, GpuOp, LossReason, Notice, StreamProgress, Timestamp, Value};
 use gputrace_process::guest::lock;
 
 use crate::records::{Facts, Records};
@@ -50,8 +50,11 @@ impl Inbox {
             let _ = self.sender.send(record);
         } else {
             self.queued.fetch_sub(1, AcqRel);
-            let is_sample = matches!(event, Event::Sample { .. });
-            self.lose(if is_sample { LossReason::Counters } else { LossReason::WriterBehind }, 1);
+            match event {
+                Event::Progress(_) => {}
+                Event::Sample { .. } => self.lose(LossReason::Counters, 1),
+                _ => self.lose(LossReason::WriterBehind, 1),
+            }
         }
     }
 
@@ -92,6 +95,7 @@ impl Inbox {
 enum OwnedRecord {
     Op { op: GpuOp<'static>, name: Box<[u8]>, counters: Option<Arc<Counters>>, args: OwnedArgs },
     Activity { activity: Activity<'static>, name: Box<str>, args: OwnedArgs },
+    Progress(StreamProgress),
     Memory { device: u32, at: Timestamp, bytes: i64 },
     Sample { device: u32, gauge: Box<str>, at: Timestamp, value: f64 },
 }
@@ -110,6 +114,7 @@ impl OwnedRecord {
                 name: name.into(),
                 args: OwnedArgs::of(args),
             },
+            Event::Progress(progress) => Self::Progress(progress),
             Event::Memory { device, at, bytes } => Self::Memory { device, at, bytes },
             Event::Sample { device, gauge, at, value } => Self::Sample { device, gauge: gauge.into(), at, value },
             Event::Host { .. } | Event::Device(_) | Event::Library(_) | Event::Notice(_) => return None,
@@ -124,6 +129,7 @@ impl OwnedRecord {
             Self::Activity { activity, ref name, ref args } => {
                 records.add(&Event::Activity(Activity { name, args: &args.borrowed(), ..activity }));
             }
+            Self::Progress(progress) => records.add(&Event::Progress(progress)),
             Self::Memory { device, at, bytes } => records.add(&Event::Memory { device, at, bytes }),
             Self::Sample { device, ref gauge, at, value } => records.add(&Event::Sample { device, gauge, at, value }),
         }

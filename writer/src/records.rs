@@ -1,7 +1,8 @@
 //! What the backends have delivered in one round, with its names looked up.
 
 use gputrace_core::{
-    Activity, Args, Detail, Device, Event, Gauge, GpuOp, Library, Notice, Op, OpKind, Sample, Slice, Text, Track, Value,
+    Activity, Args, Detail, Device, Event, Gauge, GpuOp, Library, Notice, Op, OpKind, Sample, Slice, StreamProgress,
+    Text, Track, Value,
 };
 
 use crate::join::MemoryChange;
@@ -10,6 +11,7 @@ use crate::names::Names;
 pub struct Records {
     /// An operation with no times has no end.
     pub ops: Vec<Slice>,
+    pub progress: Vec<StreamProgress>,
     pub activities: Vec<Slice>,
     pub memory: Vec<MemoryChange>,
     pub samples: Vec<Sample>,
@@ -48,6 +50,7 @@ impl Records {
     pub fn new() -> Self {
         Self {
             ops: Vec::new(),
+            progress: Vec::new(),
             activities: Vec::new(),
             memory: Vec::new(),
             samples: Vec::new(),
@@ -61,6 +64,7 @@ impl Records {
     pub fn add(&mut self, event: &Event<'_>) {
         match event {
             Event::Op(op) => self.add_op(op),
+            &Event::Progress(progress) => self.progress.push(progress),
             Event::Activity(activity) => self.add_activity(activity),
             &Event::Memory { device, at, bytes } => self.memory.push(MemoryChange { device, at, bytes }),
             &Event::Sample { device, gauge, at, value } => {

@@ -47,6 +47,7 @@ pub struct SegmentWriter {
 
 impl SegmentWriter {
     pub fn new(process: Process, config: &Config, file: Option<PartFile>) -> Self {
+        let process = Process { sampled_one_in: config.sampling.map(|sampling| sampling.one_in), ..process };
         let max_bytes = config.max_bytes.filter(|_| config.ring.is_none()).unwrap_or(u64::MAX);
         Self {
             drawn_until: process.clock.began,
@@ -72,8 +73,10 @@ impl SegmentWriter {
         drawn_until: Timestamp,
     ) -> Self {
         let new = Self::new(last.process.clone(), config, Some(file));
+        let sampled_one_in = last.process.sampled_one_in.or(new.batch.process.sampled_one_in);
+        let process = Process { sampled_one_in, ..last.process };
         Self {
-            batch: Batch { open: Vec::new(), slices: Vec::new(), ..last },
+            batch: Batch { process, open: Vec::new(), slices: Vec::new(), ..last },
             ring: None,
             running_totals,
             slices_allowed: new.slices_allowed.saturating_sub(slices),
@@ -127,7 +130,7 @@ impl SegmentWriter {
 
     /// Writes what the joiner has made, if it has made anything or the header has `changed`.
     pub fn write(&mut self, joiner: &mut Joiner, now: Timestamp, open: Vec<OpenSlice>, changed: bool) -> Result<()> {
-        if !changed && !joiner.out.needs_a_segment() {
+        if !changed && !joiner.needs_a_segment() {
             self.drawn_until = now;
             return Ok(());
         }

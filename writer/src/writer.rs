@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gputrace_core::spool::{Drained, Order, Reader, Spool, WriterStatus};
 use gputrace_core::{
-    Backlog, Config, EndMarker, Ending, Event, LossReason, Notice, Process, ProcessKey, Result, Slice, Timestamp,
+    Backlog, Config, EndMarker, Ending, Event, LossReason, Notice, Process, ProcessKey, Queue, Result, Slice, Timestamp,
 };
 use gputrace_stacks::Catalog;
 
@@ -113,6 +113,11 @@ impl Writer {
         self.joiner.latest_work()
     }
 
+    /// Each stream that has had work, when it last moved, and whether work waits on it.
+    pub fn streams(&self) -> Vec<(Queue, Timestamp, bool)> {
+        self.joiner.streams()
+    }
+
     /// Leaves out what the program begins after `at`.
     pub fn cut_off(&mut self, at: Timestamp) {
         self.joiner.cut_off(at);
@@ -159,6 +164,7 @@ impl Writer {
             self.joiner.add_loss(reason, count);
         }
         self.joiner.expect_stale_names(self.inbox.stale_names_since());
+        self.joiner.add_progress(&mut self.records.progress);
         self.joiner.add_ops(&mut self.records.ops, drained);
         self.joiner.add_memory(&mut self.records.memory);
         self.joiner.add_activities(&mut self.records.activities);

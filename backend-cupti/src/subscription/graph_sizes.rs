@@ -44,7 +44,7 @@ impl GraphSizes {
         if let Some(slot) = self.find(exec).or_else(|| self.claim(exec)) {
             let packed = match size {
                 ExpectedOps::Exactly(count) => count & !OPEN_ENDED,
-                ExpectedOps::AtLeast(count) => count | OPEN_ENDED,
+                other => other.count() | OPEN_ENDED,
             };
             slot.size.store(packed, Release);
         }

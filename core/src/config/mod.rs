@@ -7,7 +7,7 @@ mod selection;
 mod thread_trace;
 
 pub use launch_filter::{LaunchChooser, LaunchFilter};
-pub use options::{Config, GraphMode};
+pub use options::{Config, GraphMode, Sampling};
 pub use schedule::{DumpCondition, RangeName, Schedule, Trigger};
 pub use selection::{ActivityKind, CallSelection, KindSelection, Layer};
 pub use thread_trace::{CodeCapture, ThreadTrace};

@@ -4,7 +4,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::named::named_enum;
-use crate::{CallSelection, CounterMode, DumpCondition, KindSelection, LaunchFilter, Schedule, StackMode, ThreadTrace};
+use crate::{
+    CallSelection, CounterMode, DumpCondition, KindSelection, LaunchFilter, Level, Schedule, StackMode, ThreadTrace,
+};
 
 /// What to record, for any vendor.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,6 +14,8 @@ pub struct Config {
     pub calls: CallSelection,
     pub kinds: KindSelection,
     pub graphs: GraphMode,
+    /// `None` to time every launch.
+    pub sampling: Option<Sampling>,
     pub stacks: Option<StackMode>,
     pub flush_period: Duration,
     /// Wait for every device before stopping.
@@ -41,6 +45,7 @@ impl Default for Config {
             calls: CallSelection::default(),
             kinds: KindSelection::default(),
             graphs: GraphMode::Nodes,
+            sampling: None,
             stacks: None,
             flush_period: Duration::from_millis(100),
             sync_before_stop: false,
@@ -56,6 +61,26 @@ impl Default for Config {
             thread_trace: None,
             counters: None,
         }
+    }
+}
+
+/// Logs every launch, and times a random few.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sampling {
+    /// Of the kernels and copies, on average.
+    pub one_in: u32,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self { one_in: 128 }
+    }
+}
+
+impl Config {
+    /// The level at which a tracer begins.
+    pub fn first_level(&self) -> Level {
+        if self.sampling.is_some() { Level::Sampled } else { Level::Full }
     }
 }
 

@@ -51,6 +51,8 @@ pub struct Process {
     pub imported_from: Option<String>,
     /// When this copy was saved, if the recording went on.
     pub copied_at: Option<Timestamp>,
+    /// `None` unless only a sample of its launches is timed.
+    pub sampled_one_in: Option<u32>,
 }
 
 impl Process {

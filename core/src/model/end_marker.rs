@@ -90,6 +90,16 @@ pub struct KernelTotal {
     pub name: Text,
     pub count: u64,
     pub total_ns: u64,
+    /// `None` unless the time is an estimate.
+    pub sampled: Option<SampleError>,
+}
+
+/// How well an estimated time is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SampleError {
+    /// With none, the time is unknown.
+    pub samples: u64,
+    pub error_ns: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +107,7 @@ pub struct DeviceTotal {
     pub device: u32,
     pub span_ns: u64,
     pub busy_ns: u64,
-    /// False when work was reported so late that `busy_ns` is only a lower bound.
+    /// False when `busy_ns` is estimated from samples, or when work was reported so late that it is only a lower bound.
     pub exact: bool,
 }
 
@@ -117,7 +127,11 @@ pub struct Unfinished {
     pub stuck_ns: u64,
     /// A call ahead of it that [holds the stream](crate::holds_stream), and was not seen to let go.
     pub held_by: Option<Text>,
-    /// How many operations were launched after it.
+    /// Known only in a sampled trace.
+    pub has_started: bool,
+    /// If launches that are not timed leave it open which one is unfinished: all that may be, of which this is the first.
+    pub among: Vec<Queued>,
+    /// How many operations were launched after it, or after those.
     pub behind: u64,
     /// Those, by name, in the order of their first launch.
     pub queued: Vec<Queued>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     CallClass, CaptureId, Category, CorrelationId, Counters, Device, GraphNode, Library, NodeCaptures, Notice, OpKind,
-    PackedArgs, Queue, RangeId, StackId, ThreadId, Timestamp, Track, Value,
+    PackedArgs, Queue, RangeId, StackId, StreamProgress, ThreadId, Timestamp, Track, Unsampled, Value,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +16,8 @@ pub enum Event<'a> {
         what: HostEvent<'a>,
     },
     Op(GpuOp<'a>),
+    /// How far a stream with unsampled launches has got. An operation says as much of the launches before its own.
+    Progress(StreamProgress),
     /// Device memory was allocated or, when `bytes` is negative, freed.
     Memory {
         device: u32,
@@ -135,6 +137,8 @@ pub enum ExpectedOps {
     Exactly(u32),
     /// The driver may split a copy, and a graph may loop.
     AtLeast(u32),
+    /// None, though it launched one.
+    Unsampled(Unsampled),
 }
 
 impl ExpectedOps {
@@ -144,8 +148,15 @@ impl ExpectedOps {
     /// The fewest that must come.
     #[inline]
     pub fn count(self) -> u32 {
-        let (Self::Exactly(count) | Self::AtLeast(count)) = self;
-        count
+        match self {
+            Self::Exactly(count) | Self::AtLeast(count) => count,
+            Self::Unsampled(_) => 0,
+        }
+    }
+
+    #[inline]
+    pub fn unsampled(self) -> Option<Unsampled> {
+        if let Self::Unsampled(work) = self { Some(work) } else { None }
     }
 }
 

@@ -93,12 +93,7 @@ pub enum OpKind {
 impl OpKind {
     /// For an operation with no name of its own. `diff` matches by it, so recordings and imports must agree.
     pub fn name(self, graph: Option<GraphNode>) -> String {
-        match self {
-            Self::Kernel(_) => "Kernel".into(),
-            Self::Memcpy(copy) => ["Memcpy ", copy.direction.name()].concat(),
-            Self::Memset { .. } => "Memset".into(),
-            Self::Graph => format!("Graph {}", graph.map_or(0, |node| node.graph)),
-        }
+        crate::Unsampled::like(self, graph).name().unwrap_or_else(|| "Kernel".into())
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a batch says for whoever may have to finish the trace in its writer's place.
 
-use crate::{Args, CorrelationId, Losses, Queue, Text, ThreadId, Timestamp};
+use crate::{Args, CorrelationId, Losses, Queue, StreamProgress, Text, ThreadId, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Handover {
@@ -15,6 +15,8 @@ pub struct Handover {
     pub awaited: Vec<Awaited>,
     /// Likewise: how many operations earlier segments hold of each call that had not returned by then.
     pub early: Vec<(CorrelationId, u32)>,
+    /// What the backends have said of their streams since the last segment. Where a ring may begin, all that still holds.
+    pub progress: Vec<StreamProgress>,
 }
 
 impl Handover {
@@ -32,7 +34,7 @@ pub struct Awaited {
     pub thread: ThreadId,
     pub launched: Timestamp,
     pub range: Option<Text>,
-    /// How many operations are still to come.
+    /// How many operations are still to come. Zero for a launch that is not timed, and that is not known to have finished.
     pub ops: u32,
     /// Those of the work, as far as its launch knew them.
     pub args: Args,

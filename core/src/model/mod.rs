@@ -17,6 +17,7 @@ mod handover;
 mod ids;
 mod loss;
 mod packed_args;
+mod sampled;
 mod slice;
 mod stack;
 mod text;
@@ -30,7 +31,9 @@ pub use collective::{Collective, CollectiveOp, Message};
 pub(crate) use communication::may_wait_for_other_gpus;
 pub use communication::{COMMUNICATION_VARIABLE, add_communication_pattern, is_collective};
 pub use counters::{Bound, CounterMode, Counters, Instruction, Preset, Share};
-pub use end_marker::{DeviceTotal, EndMarker, Ending, KernelTotal, Notice, Queued, Severity, Totals, Unfinished};
+pub use end_marker::{
+    DeviceTotal, EndMarker, Ending, KernelTotal, Notice, Queued, SampleError, Severity, Totals, Unfinished,
+};
 pub use event::{
     Activity, ApiCall, ApiReturn, ApiStatus, ArgsOf, Event, ExpectedOps, GpuOp, HostEvent, Label, Payload,
 };
@@ -40,6 +43,7 @@ pub use handover::{Awaited, Handover};
 pub use ids::{CorrelationId, CorrelationSpace, IdWidener, ProcessKey, Queue, RangeId, ThreadId, digest};
 pub use loss::{LossReason, Losses};
 pub use packed_args::PackedArgs;
+pub use sampled::{StreamProgress, Timed, Unsampled, blocks, sample_weight, size_class, timer_error};
 pub use slice::{Annotation, Call, Category, Detail, Op, Slice, Track};
 pub use stack::{Capture, Frame, Phase, Place, Stack, StackId, StackMode};
 pub use text::{MAX_TEXT_BYTES, Text, demangle, to_text};

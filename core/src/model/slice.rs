@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::named::named_enum;
 use crate::{
     Args, CallClass, Capture, CorrelationId, GraphNode, LossReason, OpKind, Payload, Queue, Stack, Text, ThreadId,
-    Timestamp,
+    Timestamp, Unsampled,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -101,6 +101,8 @@ pub struct Call {
     pub error: Option<Text>,
     /// The fewest GPU operations that must follow from it.
     pub ops: u32,
+    /// What it launched, if that was not timed.
+    pub unsampled: Option<Unsampled>,
     /// An arrow to its work starts here.
     pub arrow: bool,
     pub stack: Option<Arc<Stack>>,

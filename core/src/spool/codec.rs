@@ -4,10 +4,11 @@
 //! the strings that it uses, and nothing grows when every range has a new name. Only a text that was put in the
 //! string table is its offset there.
 
+use super::packed_work::{pack_work, unpack_work};
 use super::string_table::StringTable;
 use crate::{
-    ApiCall, ApiReturn, ApiStatus, ArgsOf, CallClass, CaptureId, CorrelationId, ExpectedOps, HostEvent, Label,
-    MAX_TEXT_BYTES, NodeCaptures, PackedArgs, Payload, Queue, RangeId, StackId, ThreadId, Timestamp,
+    ApiCall, ApiReturn, ApiStatus, ArgsOf, CallClass, CaptureId, CorrelationId, HostEvent, Label, MAX_TEXT_BYTES,
+    NodeCaptures, PackedArgs, Payload, Queue, RangeId, StackId, ThreadId, Timestamp,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,8 +98,9 @@ impl Encoder<'_> {
             }
             HostEvent::Exit(result) => {
                 self.head(EXIT, thread, at, result.correlation.0)?;
-                self.put(result.work.count().to_ne_bytes())?;
-                self.put([matches!(result.work, ExpectedOps::AtLeast(_)).into()])?;
+                let (number, kind) = pack_work(result.work);
+                self.put(number.to_ne_bytes())?;
+                self.put([kind])?;
                 let (status, error) = match result.status {
                     ApiStatus::Success => return self.put([0]),
                     ApiStatus::Failed(error) => (1, error),
@@ -282,18 +284,15 @@ impl<'a> Decoder<'a> {
                 name: self.text()?,
                 kernel: self.text()?,
             }),
-            EXIT => {
-                let count = self.u32()?;
-                HostEvent::Exit(ApiReturn {
-                    correlation: CorrelationId(id),
-                    work: if self.flag()? { ExpectedOps::AtLeast(count) } else { ExpectedOps::Exactly(count) },
-                    status: match self.u8()? {
-                        0 => ApiStatus::Success,
-                        1 => ApiStatus::Failed(self.text()?),
-                        _ => ApiStatus::Faulted(self.text()?),
-                    },
-                })
-            }
+            EXIT => HostEvent::Exit(ApiReturn {
+                correlation: CorrelationId(id),
+                work: unpack_work(self.u32()?, self.u8()?)?,
+                status: match self.u8()? {
+                    0 => ApiStatus::Success,
+                    1 => ApiStatus::Failed(self.text()?),
+                    _ => ApiStatus::Faulted(self.text()?),
+                },
+            }),
             STACK => HostEvent::Stack { correlation: CorrelationId(id), stack: StackId(self.u32()?) },
             CALL_ARGS => HostEvent::Args { of: ArgsOf::Call(CorrelationId(id)), args: PackedArgs(self.text()?) },
             RANGE_ARGS => HostEvent::Args { of: ArgsOf::Range(RangeId(id)), args: PackedArgs(self.text()?) },

@@ -9,6 +9,7 @@
 mod codec;
 mod control_block;
 mod gap_notes;
+mod packed_work;
 mod producer;
 mod protocol;
 mod reader;

@@ -4,7 +4,7 @@ use gputrace_core::{Batch, Detail, EndMarker, Payload, Process, Slice, Timestamp
 use gputrace_format::fields::{defaults, event, packet, snapshot};
 use gputrace_format::v1::{self, ArgSink, Category};
 use gputrace_format::wire::Writer;
-use gputrace_format::{json, v2};
+use gputrace_format::{json, v2, v3};
 
 use super::arg_writer::{ArgTables, ArgWriter};
 use super::blocks::Blocks;
@@ -48,6 +48,9 @@ impl<'a> Packets<'a> {
         packets.packet(|packet| write_snapshot(packet, &[(snapshot::REALTIME, 0)]));
         if batch.open.iter().any(|open| !open.slice.args.is_empty()) {
             packets.blocks.require_version(v2::VERSION);
+        }
+        if batch.process.sampled_one_in.is_some() {
+            packets.blocks.require_version(v3::VERSION);
         }
         let header = json::write_header(batch);
         packets.packet(|packet| packet.bytes(packet::HEADER_JSON, &header));

@@ -9,6 +9,7 @@ use super::convert::{to_model, to_stored};
 use super::names::LossReason;
 use super::track::Queue;
 use crate::v2::Args;
+use crate::v3::SampleError;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -142,17 +143,30 @@ struct KernelTotal {
     name: Text,
     count: u64,
     total_ns: u64,
+    /// Since version 3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sampled: Option<SampleError>,
 }
 
 impl From<&model::KernelTotal> for KernelTotal {
     fn from(total: &model::KernelTotal) -> Self {
-        Self { name: total.name.clone(), count: total.count, total_ns: total.total_ns }
+        Self {
+            name: total.name.clone(),
+            count: total.count,
+            total_ns: total.total_ns,
+            sampled: total.sampled.map(Into::into),
+        }
     }
 }
 
 impl From<KernelTotal> for model::KernelTotal {
     fn from(stored: KernelTotal) -> Self {
-        Self { name: stored.name, count: stored.count, total_ns: stored.total_ns }
+        Self {
+            name: stored.name,
+            count: stored.count,
+            total_ns: stored.total_ns,
+            sampled: stored.sampled.map(Into::into),
+        }
     }
 }
 
@@ -207,6 +221,11 @@ struct Unfinished {
     stuck_ns: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     held_by: Option<Text>,
+    /// These two since version 3.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_started: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    among: Vec<Queued>,
     behind: u64,
     queued: Vec<Queued>,
 }
@@ -222,6 +241,8 @@ impl From<&model::Unfinished> for Unfinished {
             args: (&work.args).into(),
             stuck_ns: work.stuck_ns,
             held_by: work.held_by.clone(),
+            has_started: work.has_started,
+            among: to_stored(&work.among),
             behind: work.behind,
             queued: to_stored(&work.queued),
         }
@@ -239,6 +260,8 @@ impl From<Unfinished> for model::Unfinished {
             args: stored.args.into_model().collect(),
             stuck_ns: stored.stuck_ns,
             held_by: stored.held_by,
+            has_started: stored.has_started,
+            among: to_model(stored.among),
             behind: stored.behind,
             queued: to_model(stored.queued),
         }

@@ -42,5 +42,8 @@ pub fn facts<'a>(process: &'a Process, summary: &'a EndMarker, version: u32) -> 
             ("clock_shift_ns", summary.clock_shift_ns),
         ],
     });
+    if let Some(one_in) = process.sampled_one_in {
+        facts.push(Fact { name: "sampling", texts: Vec::new(), numbers: vec![("one_in", one_in.into())] });
+    }
     facts
 }

@@ -10,6 +10,7 @@ use super::process::Process;
 use super::slice::Slice;
 use super::track::Queue;
 use crate::v2::Args;
+use crate::v3::StreamProgress;
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
@@ -126,6 +127,9 @@ struct Handover {
     /// Correlations, each with a number of operations.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     early: Vec<(u64, u32)>,
+    /// Since version 3.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    progress: Vec<StreamProgress>,
 }
 
 impl From<&model::Handover> for Handover {
@@ -137,6 +141,7 @@ impl From<&model::Handover> for Handover {
             fault: handover.fault.clone(),
             awaited: to_stored(&handover.awaited),
             early: handover.early.iter().map(|&(correlation, ops)| (correlation.0, ops)).collect(),
+            progress: to_stored(&handover.progress),
         }
     }
 }
@@ -150,6 +155,7 @@ impl From<Handover> for model::Handover {
             fault: stored.fault,
             awaited: to_model(stored.awaited),
             early: stored.early.into_iter().map(|(correlation, ops)| (CorrelationId(correlation), ops)).collect(),
+            progress: to_model(stored.progress),
         }
     }
 }

@@ -63,4 +63,8 @@ keys! {
     AutogradNode = "autograd_node",
     Phase = "phase",
     CapturedIn = "captured_in",
+    // Since version 3.
+    Unsampled = "unsampled",
+    Blocks = "blocks",
+    Pageable = "pageable",
 }

@@ -20,7 +20,7 @@ pub(crate) use header::Header;
 pub use keys::Key;
 pub use names::Category;
 pub use read_args::{ArgValue, FoundArgs};
-pub(crate) use track::{Gauge, Track};
+pub(crate) use track::{Gauge, Queue, Track};
 pub use write_args::{ArgSink, write_args, write_capture, write_counters, write_shape, write_stack};
 
 pub const VERSION: u32 = 1;

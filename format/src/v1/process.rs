@@ -22,6 +22,9 @@ pub struct Process {
     imported_from: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     copied_at: Option<u64>,
+    /// Since version 3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sampled_one_in: Option<u32>,
 }
 
 impl From<&model::Process> for Process {
@@ -39,6 +42,7 @@ impl From<&model::Process> for Process {
             libraries: to_stored(&process.libraries),
             imported_from: process.imported_from.clone(),
             copied_at: process.copied_at.map(|at| at.0),
+            sampled_one_in: process.sampled_one_in,
         }
     }
 }
@@ -58,6 +62,7 @@ impl From<Process> for model::Process {
             libraries: to_model(stored.libraries),
             imported_from: stored.imported_from,
             copied_at: stored.copied_at.map(Timestamp),
+            sampled_one_in: stored.sampled_one_in,
         }
     }
 }

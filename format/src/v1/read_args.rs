@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gputrace_core::{
     Annotation, Call, Capture, CorrelationId, Counters, Detail, Frame, GraphNode, KernelShape, Memcpy, Op, OpKind,
-    Payload, Queue, Stack, Text,
+    Payload, Queue, Stack, Text, Unsampled,
 };
 
 use super::convert::to_model;
@@ -115,8 +115,23 @@ impl<'a> FoundArgs<'a> {
             bytes: self.unsigned(Key::Bytes),
             error: self.text(Key::Status).cloned(),
             ops: self.unsigned(Key::Ops).unwrap_or(0),
+            unsampled: self.unsampled(),
             arrow,
             stack,
+        })
+    }
+
+    #[inline]
+    fn unsampled(&self) -> Option<Unsampled> {
+        self.number(Key::Unsampled)?;
+        Some(if let Some(blocks) = self.unsigned(Key::Blocks) {
+            Unsampled::Kernel { blocks }
+        } else if let Some(graph) = self.unsigned(Key::Graph) {
+            Unsampled::Replay { graph }
+        } else if let Some(direction) = self.text(Key::Direction).and_then(|name| Direction::from_name(name)) {
+            Unsampled::Memcpy { direction: direction.into(), pageable: self.unsigned(Key::Pageable) == Some(1u8) }
+        } else {
+            Unsampled::Memset
         })
     }
 

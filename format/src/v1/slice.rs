@@ -142,6 +142,8 @@ impl From<Call> for model::Call {
             bytes: stored.bytes,
             error: stored.error,
             ops: stored.ops,
+            // A call says so only when it returns.
+            unsampled: None,
             arrow: stored.arrow,
             stack: stored.stack.map(|shared| Arc::new(shared.into())),
         }

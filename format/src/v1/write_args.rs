@@ -1,7 +1,7 @@
 //! A slice's detail as its built-in arguments.
 
 use gputrace_core::{
-    Annotation, Call, Capture, Counters, Detail, KernelShape, Op, OpKind, Payload, Slice, Stack, Text,
+    Annotation, Call, Capture, Counters, Detail, KernelShape, Op, OpKind, Payload, Slice, Stack, Text, Unsampled,
 };
 
 use super::convert::to_stored;
@@ -153,6 +153,9 @@ fn write_call(call: &Call, sink: &mut impl ArgSink) {
     if call.ops > 0 {
         sink.unsigned(Key::Ops, call.ops);
     }
+    if let Some(work) = call.unsampled {
+        write_unsampled(work, sink);
+    }
     if let Some(stack) = &call.stack {
         sink.stack(stack);
     }
@@ -163,6 +166,21 @@ fn write_call(call: &Call, sink: &mut impl ArgSink) {
         sink.unsigned(Key::Bytes, bytes);
     }
     sink.unsigned(Key::Correlation, call.correlation.0);
+}
+
+/// The keys that follow `unsampled` tell the kinds apart.
+#[inline]
+fn write_unsampled(work: Unsampled, sink: &mut impl ArgSink) {
+    sink.unsigned(Key::Unsampled, 1u64);
+    match work {
+        Unsampled::Kernel { blocks } => sink.unsigned(Key::Blocks, blocks),
+        Unsampled::Memcpy { direction, pageable } => {
+            sink.text(Key::Direction, Direction::from(direction).name());
+            sink.unsigned(Key::Pageable, pageable);
+        }
+        Unsampled::Memset => {}
+        Unsampled::Replay { graph } => sink.unsigned(Key::Graph, graph),
+    }
 }
 
 #[inline]

@@ -15,6 +15,7 @@ pub fn call_detail(name: &str, bytes: Option<u64>) -> Detail {
         bytes,
         error: None,
         ops: 0,
+        unsampled: None,
         arrow: false,
         stack: None,
     })

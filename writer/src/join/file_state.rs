@@ -19,6 +19,9 @@ impl FileState {
     pub fn add(&mut self, batch: &Batch) {
         let is_first = !self.has_begun;
         self.has_begun = true;
+        for &report in &batch.handover.progress {
+            self.progress.add_report(report);
+        }
         self.progress.note(&batch.slices);
         if is_first {
             for &(correlation, seen) in &batch.handover.early {
@@ -31,16 +34,21 @@ impl FileState {
             if let Detail::Op(op) = &slice.detail {
                 self.launches.join(op.correlation, |_| (), drop);
             }
-            self.progress.note_hold(slice);
+            self.progress.note_call(slice);
             self.last_window = self.last_window.max(Window::of(slice));
         }
         // A ring's oldest file may lack the calls. What it says of them holds as of the end of its first batch.
         if is_first {
             for work in &batch.handover.awaited {
+                if work.ops == 0 {
+                    self.progress.add_unsampled(work);
+                    continue;
+                }
                 self.launches.remove(work.correlation);
                 self.launches.add_call(work.correlation, ExpectedOps::Exactly(work.ops), Some(work.clone()));
             }
         }
+        self.progress.retire_unsampled();
     }
 
     fn add_calls(&mut self, batch: &Batch) {

@@ -4,6 +4,7 @@ use gputrace_core::{Batch, Handover, LossReason, Losses, OpenSlice, Timestamp};
 
 use super::file_state::FileState;
 use super::joiner::Joiner;
+use super::unsampled::UnsampledLaunch;
 
 /// More than a driver lets a stream queue.
 const MAX_AWAITED: usize = 4096;
@@ -15,6 +16,7 @@ impl Joiner {
         handover.fault.clone_from(&self.fault);
         handover.awaited.clear();
         handover.early.clear();
+        handover.progress = self.progress.take_news(begins_a_file);
         let early = open.iter().filter_map(|open| self.launches.work_seen(&open.slice)).collect();
         let early_before = std::mem::replace(&mut self.early, early);
         if begins_a_file {
@@ -23,6 +25,9 @@ impl Joiner {
             handover.awaited.retain(|work| self.progress.waits_since(work.queue, work.correlation, now).is_some());
             handover.awaited.sort_by_key(|work| work.launched);
             handover.awaited.truncate(MAX_AWAITED);
+            // The newest, since an idle stream's last ones may never have been seen to finish.
+            let unsampled = self.progress.unsampled().rev().take(MAX_AWAITED);
+            handover.awaited.extend(unsampled.map(UnsampledLaunch::awaited));
             self.memory.restatements.push(now);
             self.add_memory(&mut Vec::new());
         }
@@ -31,6 +36,9 @@ impl Joiner {
     /// Takes up where a file leaves off, with `last` as its last batch. Launches after the cut-off expect no work.
     pub fn take_over(&mut self, state: FileState, last: &Batch, lost: &Losses) {
         self.progress = state.progress;
+        if let Some(cutoff) = self.cutoff {
+            self.progress.forget_unsampled_after(cutoff);
+        }
         self.fault.clone_from(&last.handover.fault);
         self.windows.resume(&last.handover, state.last_window);
         self.out.names.clone_from(&last.names);

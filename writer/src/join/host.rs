@@ -50,10 +50,11 @@ impl Joiner {
                     }
                     if call.class.enqueues() && self.windows.contain(slice.start) {
                         call.ops = result.work.count();
+                        call.unsampled = result.work.unsampled();
                         call.arrow = self.launches.exit(call.correlation, result.work, &mut self.out);
                     }
                 }
-                self.progress.note_hold(&slice);
+                self.progress.note_call(&slice);
                 self.out.slices.push(Slice { end: Some(at), ..slice });
             }
             HostEvent::Stack { correlation, stack } => {
@@ -147,6 +148,7 @@ impl Joiner {
             bytes: call.bytes,
             error: None,
             ops: 0,
+            unsampled: None,
             arrow: false,
             stack: None,
         });

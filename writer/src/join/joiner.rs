@@ -1,10 +1,12 @@
 //! The joiner's state, and what it does with the backends' records.
 
+use std::collections::BTreeMap;
+
 use foldhash::{HashMap, HashSet};
 use gputrace_core::spool::{ControlBlock, Drained};
 use gputrace_core::{
-    Args, Category, Config, CorrelationId, Detail, EndMarker, Error, LossReason, OpenSlice, Sample, Slice, Text,
-    ThreadId, Timestamp, Track,
+    Args, Category, Config, CorrelationId, Detail, EndMarker, Error, LossReason, OpenSlice, Queue, Sample, Slice,
+    StreamProgress, Text, ThreadId, Timestamp, Track,
 };
 use gputrace_stacks::Catalog;
 
@@ -16,6 +18,7 @@ use super::per_space::PerSpace;
 use super::progress::Progress;
 use super::skew::Skew;
 use super::threads::Threads;
+use super::unfinished;
 use super::windows::Windows;
 use crate::names::Names;
 
@@ -66,8 +69,8 @@ impl Joiner {
             launches: Launches::default(),
             early: Vec::new(),
             progress: Progress::default(),
-            windows: Windows::new(began),
-            logs_between_windows: config.schedule.logs_between_windows(),
+            windows: Windows::new(began, config.sampling.is_some()),
+            logs_between_windows: config.schedule.logs_between_windows() || config.sampling.is_some(),
             fault: None,
             skew: Skew::default(),
             memory: MemoryInUse::default(),
@@ -107,6 +110,7 @@ impl Joiner {
             ops.retain(|op| !self.is_after_cutoff(op) || self.launches.launched_at(op).is_some());
         }
         self.progress.note(ops);
+        self.progress.retire_unsampled();
         if self.windows.exist() {
             ops.retain(|slice| {
                 let start = slice.end.and(Some(slice.start));
@@ -137,6 +141,17 @@ impl Joiner {
             op.end.is_some()
         });
         self.out.slices.append(ops);
+    }
+
+    /// Call before [`Self::add_ops`].
+    pub fn add_progress(&mut self, reports: &mut Vec<StreamProgress>) {
+        for report in reports.drain(..) {
+            self.progress.add_report(report);
+        }
+    }
+
+    pub fn needs_a_segment(&self) -> bool {
+        self.out.needs_a_segment() || self.progress.has_news()
     }
 
     pub fn expect_stale_names(&mut self, since: Option<Timestamp>) {
@@ -185,9 +200,26 @@ impl Joiner {
 
     /// The time of the oldest launch that lacks work, and since when some stream or call has stood still.
     pub fn waiting(&self) -> (Option<Timestamp>, Option<Timestamp>) {
-        let (oldest, stream_stopped) = self.launches.waiting(&self.progress).unzip();
+        let timed = self.launches.waiting(&self.progress).map(|(_, at, since)| (at, since));
+        let (oldest, stream_stopped) = timed.reduce(|a, b| (a.0.min(b.0), a.1.min(b.1))).unzip();
+        let seen_busy = self.progress.seen_busy().map(|(_, since)| since);
         let call_stopped = self.threads.oldest_call().map(|start| start.max(self.progress.latest_end));
-        (oldest, stream_stopped.into_iter().chain(call_stopped).min())
+        (oldest, stream_stopped.into_iter().chain(seen_busy).chain(call_stopped).min())
+    }
+
+    /// Each stream that has had work, when it last moved, and whether work waits on it.
+    pub fn streams(&self) -> Vec<(Queue, Timestamp, bool)> {
+        let mut streams = BTreeMap::new();
+        for (queue, moved) in self.progress.last_moves() {
+            let known = streams.entry(queue).or_insert((moved, false));
+            known.0 = known.0.max(moved);
+        }
+        let timed = self.launches.waiting(&self.progress).filter_map(|(queue, _, since)| Some((queue?, since)));
+        for (queue, since) in timed.chain(self.progress.seen_busy()) {
+            let known = streams.entry(queue).or_insert((since, true));
+            *known = (if known.1 { known.0.min(since) } else { since }, true);
+        }
+        streams.into_iter().map(|(queue, (moved, is_waiting))| (queue, moved, is_waiting)).collect()
     }
 
     pub fn warnings(&mut self) -> Vec<Error> {
@@ -221,7 +253,9 @@ impl Joiner {
         self.add_ops(&mut Vec::new(), Drained::All);
         // After a fault, work that finished comes back without times too.
         let sure_until = if self.fault.is_some() { Timestamp(0) } else { settled_at };
-        let unfinished = self.progress.unfinished(self.launches.finish(&mut self.out), sure_until);
+        let timed = self.launches.finish(&mut self.out);
+        let unfinished = unfinished::find(&self.progress, timed, sure_until, self.fault.is_some());
+        self.progress.forget_unsampled_after(Timestamp(0));
         self.threads.finish(&mut self.out);
         self.windows.finish(self.cutoff.unwrap_or(at), &mut self.out);
         self.drop_what_no_window_touches();

@@ -106,6 +106,12 @@ impl Launches {
     #[inline]
     pub fn exit(&mut self, correlation: CorrelationId, ops: ExpectedOps, out: &mut Output) -> bool {
         let takes_arrow = |site: &mut Site| {
+            if ops.unsampled().is_some() {
+                if let Some(scope) = &site.scope {
+                    scope.has_unsampled_work.set(true);
+                }
+                return false;
+            }
             let starts_arrow = ops != ExpectedOps::NONE && !site.has_arrow;
             site.has_arrow |= starts_arrow;
             starts_arrow
@@ -183,15 +189,13 @@ impl Launches {
         lacking.map(|(correlation, launch)| awaited(correlation, launch)).collect()
     }
 
-    /// The time of the oldest unfinished launch, and the earliest since which a stream has stood still.
-    pub fn waiting(&self, progress: &Progress) -> Option<(Timestamp, Timestamp)> {
+    /// For each unfinished launch: its stream, its time, and since when that stream has stood still.
+    pub fn waiting(&self, progress: &Progress) -> impl Iterator<Item = (Option<Queue>, Timestamp, Timestamp)> {
         let unfinished = self.table.iter().filter(|(_, launch)| launch.is_unfinished());
-        unfinished
-            .filter_map(|(id, launch)| {
-                let Site { at, queue, .. } = launch.value;
-                Some((at, progress.waits_since(queue, id, at)?))
-            })
-            .reduce(|a, b| (a.0.min(b.0), a.1.min(b.1)))
+        unfinished.filter_map(|(id, launch)| {
+            let Site { at, queue, .. } = launch.value;
+            Some((queue, at, progress.waits_since(queue, id, at)?))
+        })
     }
 
     /// How many operations of this call have come, if any have.

@@ -14,6 +14,8 @@ mod projection;
 mod skew;
 mod stale_names;
 mod threads;
+mod unfinished;
+mod unsampled;
 mod windows;
 
 pub use file_state::FileState;

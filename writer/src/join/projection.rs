@@ -7,7 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use gputrace_core::{Annotation, Args, Detail, Queue, Slice, Text, Timestamp, Track};
+use gputrace_core::{Annotation, Args, Detail, Queue, Slice, Text, Timestamp, Track, Value};
 
 use super::output::Output;
 
@@ -31,6 +31,7 @@ pub struct Projection {
     args: Args,
     depth: u32,
     extents: Extents,
+    has_unsampled_work: Cell<bool>,
     /// The range's end was lost, so it may have taken in work that came after it.
     pub void: Cell<bool>,
     /// Launches from then on are outside it, although their thread's events may have been read first.
@@ -47,13 +48,17 @@ impl Projection {
             args: range.args.clone(),
             depth,
             extents: Extents::default(),
+            has_unsampled_work: Cell::new(false),
             void: Cell::new(false),
             ended_by_another_thread: Cell::new(None),
         })
     }
 
     pub fn release(projection: Rc<Self>, out: &mut Output) {
-        let Some(last) = Rc::into_inner(projection).filter(|last| !last.void.get()) else { return };
+        let Some(mut last) = Rc::into_inner(projection).filter(|last| !last.void.get()) else { return };
+        if last.has_unsampled_work.get() && !last.extents.0.borrow().is_empty() {
+            last.args.set("timed_work_only".into(), Value::Bool(true));
+        }
         out.slices.extend(last.extents.0.into_inner().into_iter().map(|(queue, start, end)| Slice {
             track: Track::StreamRanges(queue, last.depth),
             name: last.name.clone(),
@@ -71,11 +76,12 @@ pub struct Scope {
     at: Timestamp,
     ranges: Vec<Rc<Projection>>,
     extents: Extents,
+    pub has_unsampled_work: Cell<bool>,
 }
 
 impl Scope {
     pub fn new(at: Timestamp, ranges: Vec<Rc<Projection>>) -> Rc<Self> {
-        Rc::new(Self { at, ranges, extents: Extents::default() })
+        Rc::new(Self { at, ranges, extents: Extents::default(), has_unsampled_work: Cell::new(false) })
     }
 
     pub fn innermost(&self) -> Option<Text> {
@@ -89,9 +95,10 @@ impl Scope {
 
     #[inline]
     pub fn release(scope: Rc<Self>, out: &mut Output) {
-        let Some(Self { at, ranges, extents }) = Rc::into_inner(scope) else { return };
+        let Some(Self { at, ranges, extents, has_unsampled_work }) = Rc::into_inner(scope) else { return };
         for range in ranges {
             if range.ended_by_another_thread.get().is_none_or(|ended| at < ended) {
+                range.has_unsampled_work.update(|before| before || has_unsampled_work.get());
                 for &(queue, start, end) in extents.0.borrow().iter() {
                     range.extents.cover(queue, start, end);
                 }

@@ -24,12 +24,15 @@ pub struct Windows {
     edges: u64,
     last_outside: PerSpace,
     began: Timestamp,
+    /// In a sampled trace a window only shows where every launch was timed, and nothing lies outside.
+    are_only_drawn: bool,
 }
 
 impl Windows {
     /// Until there is an edge, all time is one window, which is not drawn.
-    pub fn new(began: Timestamp) -> Self {
-        let mut windows = Self { entries: VecDeque::new(), edges: 0, last_outside: PerSpace::default(), began };
+    pub fn new(began: Timestamp, are_only_drawn: bool) -> Self {
+        let mut windows =
+            Self { entries: VecDeque::new(), edges: 0, last_outside: PerSpace::default(), began, are_only_drawn };
         windows.open(Timestamp(0));
         windows
     }
@@ -47,7 +50,7 @@ impl Windows {
 
     pub fn hand_over(&self, handover: &mut Handover) {
         handover.edges = self.edges;
-        handover.window_opened = self.open_since().filter(|_| self.exist());
+        handover.window_opened = self.open_since().filter(|_| self.edges > 0);
     }
 
     /// Takes in the new edges, adds the starts to `opened`, and returns whether there were any.
@@ -70,7 +73,7 @@ impl Windows {
     }
 
     pub fn finish(&mut self, at: Timestamp, out: &mut Output) {
-        if self.exist() {
+        if self.edges > 0 {
             self.close(at, out);
         }
     }
@@ -78,7 +81,7 @@ impl Windows {
     /// Whether any time lies outside.
     #[inline]
     pub fn exist(&self) -> bool {
-        self.edges > 0
+        self.edges > 0 && !self.are_only_drawn
     }
 
     pub fn open_since(&self) -> Option<Timestamp> {

@@ -29,6 +29,7 @@ pub fn excerpt(source: &Path, until: Option<Timestamp>, copied_at: Option<Timest
         batch.process.copied_at = copied_at;
         batch.handover.awaited.clear();
         batch.handover.early.clear();
+        batch.handover.progress.clear();
         if let Some(summary) = &mut batch.summary {
             summary.totals = running_totals.totals();
             summary.unmatched_ops = summary.unmatched_ops.min(summary.totals.gpu_ops);

@@ -1,0 +1,63 @@
+//! The launches that are not timed, from their calls until their streams are known to have got past them.
+
+use gputrace_core::{Args, Awaited, Call, CorrelationId, Queue, Slice, Text, ThreadId, Timestamp, Unsampled};
+
+/// Far more than drivers queue. Beyond it the older half is taken to have finished.
+const MAX_KEPT: usize = 1 << 16;
+
+pub struct UnsampledLaunch {
+    pub correlation: CorrelationId,
+    pub queue: Queue,
+    pub launched: Timestamp,
+    /// The kernel, or else the call.
+    name: Text,
+    graph: Option<u32>,
+    thread: ThreadId,
+}
+
+impl UnsampledLaunch {
+    pub fn awaited(&self) -> Awaited {
+        let &Self { correlation, queue, launched, thread, .. } = self;
+        let graph = self.graph.and_then(|graph| Unsampled::Replay { graph }.name());
+        let name = graph.map_or_else(|| self.name.clone(), Text::from);
+        Awaited { correlation, name, queue: Some(queue), thread, launched, range: None, ops: 0, args: Args::NONE }
+    }
+}
+
+/// In no order, because threads' events come in none.
+#[derive(Default)]
+pub struct UnsampledLaunches(Vec<UnsampledLaunch>);
+
+impl UnsampledLaunches {
+    #[inline]
+    pub fn add_call(&mut self, slice: &Slice, call: &Call) {
+        let (Some(queue), Some(thread)) = (call.queue, slice.track.thread()) else { return };
+        let name = call.kernel.as_ref().unwrap_or(&slice.name).clone();
+        let graph = if let Some(Unsampled::Replay { graph }) = call.unsampled { Some(graph) } else { None };
+        self.0.push(UnsampledLaunch {
+            correlation: call.correlation,
+            queue,
+            launched: slice.start,
+            name,
+            graph,
+            thread,
+        });
+    }
+
+    /// For one that another writer has handed over.
+    pub fn add_awaited(&mut self, work: &Awaited) {
+        let &Awaited { correlation, queue: Some(queue), launched, thread, .. } = work else { return };
+        self.0.push(UnsampledLaunch { correlation, queue, launched, name: work.name.clone(), graph: None, thread });
+    }
+
+    pub fn retain(&mut self, keeps: impl FnMut(&UnsampledLaunch) -> bool) {
+        self.0.retain(keeps);
+        if self.0.len() > MAX_KEPT {
+            self.0.drain(..self.0.len() - MAX_KEPT / 2);
+        }
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &UnsampledLaunch> {
+        self.0.iter()
+    }
+}
