@@ -11,7 +11,9 @@ import contextlib
 import fcntl
 import glob
 import gzip
+import importlib
 import json
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -119,20 +121,17 @@ def jax_work() -> Callable[[int], None]:
     return work
 
 
-def alone(work: Callable[[int], None]) -> Callable[[int], None]:
-    """Jobs that run side by side take turns on the GPU, or they would stretch each other's kernels."""
-
-    def in_turn(steps: int) -> None:
-        with open(__file__) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            work(steps)
-
-    return in_turn
+def take_the_gpu(framework: str) -> None:
+    """Jobs that run side by side would stretch each other's kernels, even by making or destroying a context."""
+    for module in {"torch": ["torch._inductor"], "proton": ["torch", "triton.profiler"], "jax": ["jax"]}[framework]:
+        importlib.import_module(module)
+    fcntl.flock(os.open(__file__, os.O_RDONLY), fcntl.LOCK_EX)
 
 
 def main(framework: str, plan: str, trace: str | None = None) -> None:
     if trace:
         import gputrace
+    take_the_gpu(framework)
     profiler = {"torch": torch_profiler, "proton": proton_profiler, "jax": jax_profiler}[framework]
     cycles, steps = (50, 20) if plan == "cycles" else (1, 1000)
     with contextlib.ExitStack() as recording:
@@ -140,7 +139,7 @@ def main(framework: str, plan: str, trace: str | None = None) -> None:
         def begin() -> Callable[[int], None]:
             if trace:
                 recording.enter_context(gputrace.record(trace))
-            return alone(jax_work() if framework == "jax" else torch_work(plan == "graphs"))
+            return jax_work() if framework == "jax" else torch_work(plan == "graphs")
 
         if plan == "first":
             with profiler():

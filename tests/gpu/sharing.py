@@ -35,7 +35,7 @@ class Checks:
         self.environment = os.environ | {"PYTHONPATH": str(folder), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
     def run(self, name: str, *command: str | Path) -> str:
-        done = subprocess.run(command, env=self.environment, capture_output=True, text=True, timeout=90, check=False)
+        done = subprocess.run(command, env=self.environment, capture_output=True, text=True, timeout=180, check=False)
         (self.folder / f"{name}.log").write_text(done.stdout + done.stderr)
         assert done.returncode == 0, f"{name} exited with {done.returncode}: {done.stderr[-800:]}"
         return done.stdout
