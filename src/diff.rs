@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gputrace_analysis::{Change, Diff, Grouping, IdleChange, Judgement, Profile, Status};
+use gputrace_analysis::{Change, Diff, Grouping, IdleChange, Judgement, Profile, Status, Timing};
 use gputrace_core::Result;
 use serde::Serialize;
 
@@ -61,6 +61,8 @@ fn failures(diff: &Diff, percent: f64) -> Vec<String> {
         }
         if side.gpu_ops == 0 {
             failures.push(format!("the {name} trace holds no GPU work"));
+        } else if side.unknown_ops * 2 > side.gpu_ops as u64 {
+            failures.push(format!("the {name} trace has too few samples"));
         }
     }
     let slower = |row: &Change| format!("{} is slower by {}", name(diff, row), change(row));
@@ -81,7 +83,7 @@ fn failures(diff: &Diff, percent: f64) -> Vec<String> {
 
 /// The row or the cause of idle time that grew most, if it explains a fair part of the total's growth.
 fn what_grew(diff: &Diff, total: &Change, idle: &[IdleChange]) -> Option<String> {
-    let rows = diff.changes.iter().filter(|row| row.status != Status::Same);
+    let rows = diff.changes.iter().filter(|row| !matches!(row.status, Status::Same | Status::Unknown));
     let on_gpu = rows.map(|row| (row.new_ns.saturating_sub(row.base_ns), format!("in {}", name(diff, row))));
     let idle = idle.iter().map(|one| (growth_ns(one), format!("idle time because {}", report::explain(&one.cause))));
     let (most_ns, what) = on_gpu.chain(idle).max_by_key(|(ns, _)| *ns)?;
@@ -112,12 +114,14 @@ fn screen(diff: &Diff) -> Vec<String> {
             lines.extend(report::verdict_lines(&side.verdict, false).iter().map(|line| format!("{name}: {line}")));
         }
     }
+    lines.extend(sampling(diff));
     if let Some(step) = &diff.step {
         lines.push(summary(&format!("Step time, over {} and {} steps", diff.base.steps, diff.new.steps), step));
     }
     let unit = if diff.per_step { "for each step" } else { "in all" };
     lines.push(summary(&format!("GPU time {unit}, without communication"), &diff.total));
-    let (same, changed): (Vec<_>, Vec<_>) = diff.changes.iter().partition(|row| row.status == Status::Same);
+    let (unknown, known): (Vec<_>, Vec<_>) = diff.changes.iter().partition(|row| row.status == Status::Unknown);
+    let (same, changed): (Vec<_>, Vec<_>) = known.into_iter().partition(|row| row.status == Status::Same);
     let noun = match diff.by {
         Grouping::Kernel => "kernel",
         Grouping::Range => "range",
@@ -142,8 +146,21 @@ fn screen(diff: &Diff) -> Vec<String> {
     }
     lines.extend(text::more(changed.len(), CHANGES_SHOWN));
     lines.push(format!("{} within the noise", counted(same.len() as u64, noun)));
+    if !unknown.is_empty() {
+        lines.push(format!("{} not compared, for want of a sample", counted(unknown.len() as u64, noun)));
+    }
     lines.extend(idle_lines(diff));
     lines
+}
+
+fn sampling(diff: &Diff) -> Option<String> {
+    let which = match [&diff.base, &diff.new].map(|side| side.verdict.timing == Timing::Sampled) {
+        [false, false] => return None,
+        [true, true] => return Some("Both traces are sampled, and the noise includes their errors.".into()),
+        [true, false] => "base",
+        [false, true] => "new",
+    };
+    Some(format!("Only the {which} trace is sampled. Timing every launch slows the other's host, and so its steps."))
 }
 
 fn summary(title: &str, total: &Change) -> String {
@@ -193,5 +210,6 @@ fn word(row: &Change) -> &'static str {
         Status::Added => "added",
         Status::Removed => "removed",
         Status::Same => "no change",
+        Status::Unknown => "unknown",
     }
 }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use gputrace_core::{Annotation, Args, Category, Detail, ProcessKey, Queue, Slice, ThreadId, Timestamp, Track, Value};
 
 use crate::steps::Steps;
-use crate::timeline::{ProcessTimeline, Span};
+use crate::timeline::{LaunchSite, ProcessTimeline, Span};
 use crate::trace::Trace;
 
 /// Ranges that need not nest can pile up without end.
@@ -15,7 +15,9 @@ const MAX_DEPTH: usize = 64;
 pub struct Drawings {
     pub process: ProcessKey,
     pub steps: Vec<Slice>,
-    /// Ranges, over the work that a helper thread launched for them.
+    /// In a sampled trace, whose timed work is too sparse to show them: the steps, over their work on each GPU.
+    pub gpu_steps: Vec<Slice>,
+    /// Ranges, over the work that a helper thread launched for them, and over their work that was not timed.
     pub gpu_ranges: Vec<Slice>,
 }
 
@@ -24,7 +26,15 @@ impl Trace {
         let mut all = Vec::new();
         for process in &self.processes {
             let steps = process.steps.as_ref().map(draw_steps).unwrap_or_default();
-            all.push(Drawings { process: process.info.process.key, steps, gpu_ranges: draw_ranges(&process.timeline) });
+            let timeline = &process.timeline;
+            let sampled_steps = process.steps.as_ref().filter(|_| timeline.is_sampled());
+            let gpu_steps = sampled_steps.map(|all| draw_on_gpus(timeline, all, &steps)).unwrap_or_default();
+            all.push(Drawings {
+                process: process.info.process.key,
+                steps,
+                gpu_steps,
+                gpu_ranges: draw_ranges(timeline),
+            });
         }
         all
     }
@@ -52,6 +62,23 @@ fn draw_steps(steps: &Steps) -> Vec<Slice> {
     slices
 }
 
+fn draw_on_gpus(timeline: &ProcessTimeline, steps: &Steps, on_host: &[Slice]) -> Vec<Slice> {
+    let mut extents = BTreeMap::<(usize, u32), (u64, u64)>::new();
+    for &op in &timeline.ops {
+        if let Some(step) = steps.of(timeline, op).filter(|&step| step < on_host.len()) {
+            let (_, end) = extents.entry((step, timeline.site(op).queue.device)).or_insert((op.start, op.end));
+            *end = op.end.max(*end);
+        }
+    }
+    let draw = |((step, device), (start, end)): ((usize, u32), _)| Slice {
+        track: Track::Device(device, Category::GpuRange),
+        start: Timestamp(start),
+        end: Some(Timestamp(end)),
+        ..on_host[step].clone()
+    };
+    extents.into_iter().map(draw).collect()
+}
+
 impl Drawings {
     /// Of each kind in a process. Perfetto would be too slow for a trace with more.
     pub const MAX_SLICES: usize = 200_000;
@@ -59,7 +86,7 @@ impl Drawings {
 
 type Extent = Option<(u64, u64)>;
 
-/// A range, and on each stream the extent of its thread's own work and that of its helpers'.
+/// A range, and on each stream the extent of its thread's own timed work and that of the rest.
 struct OpenRange<'a> {
     span: &'a Span,
     depth: u32,
@@ -67,8 +94,9 @@ struct OpenRange<'a> {
 }
 
 fn draw_ranges(timeline: &ProcessTimeline) -> Vec<Slice> {
+    let lacks_it = |site: &LaunchSite| site.waiter.or(site.thread.filter(|_| site.is_unsampled));
     let mut open: HashMap<ThreadId, Vec<OpenRange<'_>>> =
-        timeline.sites.iter().filter_map(|site| Some((site.waiter?, Vec::new()))).collect();
+        timeline.sites.iter().filter_map(|site| Some((lacks_it(site)?, Vec::new()))).collect();
     if open.is_empty() {
         return Vec::new();
     }
@@ -94,7 +122,7 @@ fn draw_ranges(timeline: &ProcessTimeline) -> Vec<Slice> {
         let Some(open) = site.waiter.or(site.thread).and_then(|thread| open.get_mut(&thread)) else { continue };
         close(open, launched);
         for range in open {
-            let extent = &mut range.extents.entry(site.queue).or_default()[usize::from(site.waiter.is_some())];
+            let extent = &mut range.extents.entry(site.queue).or_default()[usize::from(lacks_it(site).is_some())];
             let (start, end) = extent.unwrap_or((op.start, op.end));
             *extent = Some((start.min(op.start), end.max(op.end)));
         }
@@ -108,7 +136,7 @@ fn draw_ranges(timeline: &ProcessTimeline) -> Vec<Slice> {
 }
 
 impl OpenRange<'_> {
-    /// The trace already has the range over its thread's own work, so this adds what lies before and after that.
+    /// The trace already has the range over its thread's own timed work, so this adds what lies before and after that.
     fn draw(self, timeline: &ProcessTimeline, slices: &mut Vec<Slice>) {
         for (queue, [own, helpers]) in self.extents {
             let Some((start, end)) = helpers else { continue };

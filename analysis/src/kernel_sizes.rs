@@ -1,7 +1,7 @@
 //! How large each kernel's launches were, to tell more work from slower work.
 
 use foldhash::HashMap;
-use gputrace_core::{Batch, Detail, Op, OpKind, Text};
+use gputrace_core::{Batch, Call, Detail, Op, OpKind, Text, Unsampled};
 
 /// By name: the launches, and all of their blocks.
 #[derive(Default)]
@@ -12,11 +12,18 @@ impl KernelSizes {
         // By address: a batch has few names, and they are long.
         let mut sums = HashMap::default();
         for slice in &batch.slices {
-            if let Detail::Op(Op { kind: OpKind::Kernel(shape), .. }) = &slice.detail {
-                let (_, count, blocks) = sums.entry(slice.name.as_ptr()).or_insert((&slice.name, 0, 0.0));
-                *count += 1;
-                *blocks += shape.grid.iter().map(|&size| f64::from(size.max(1))).product::<f64>();
-            }
+            let (name, size) = match &slice.detail {
+                Detail::Op(Op { kind: OpKind::Kernel(shape), .. }) => {
+                    (&slice.name, shape.grid.iter().map(|&size| f64::from(size.max(1))).product())
+                }
+                Detail::Call(Call { kernel: Some(name), unsampled: Some(Unsampled::Kernel { blocks }), .. }) => {
+                    (name, f64::from(*blocks).max(1.0))
+                }
+                _ => continue,
+            };
+            let (_, count, blocks) = sums.entry(name.as_ptr()).or_insert((name, 0, 0.0));
+            *count += 1;
+            *blocks += size;
         }
         for (name, count, blocks) in sums.into_values() {
             let known = self.0.entry(name.clone()).or_default();

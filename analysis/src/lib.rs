@@ -7,7 +7,7 @@ mod running_totals;
 mod verdict;
 
 pub use running_totals::{RunningTotals, merge_kernels};
-pub use verdict::{Fault, UnfinishedWork, Verdict};
+pub use verdict::{Fault, Timing, UnfinishedWork, Verdict};
 
 #[cfg(feature = "reports")]
 mod align;
@@ -47,6 +47,8 @@ mod process_table;
 mod range_work;
 #[cfg(feature = "reports")]
 mod report;
+#[cfg(feature = "reports")]
+mod sampled;
 #[cfg(feature = "reports")]
 mod search;
 #[cfg(feature = "reports")]

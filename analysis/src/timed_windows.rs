@@ -18,6 +18,10 @@ impl TimedWindows {
     }
 
     pub fn add(&mut self, batch: &Batch) {
+        // A sampled trace's windows only show where every launch was timed.
+        if batch.process.sampled_one_in.is_some() {
+            return;
+        }
         if batch.handover.edges > 0 || batch.summary.as_ref().is_some_and(|summary| summary.has_windows) {
             self.0.get_or_insert_default();
         }

@@ -15,7 +15,7 @@ use crate::steps::{self, Steps};
 use crate::timed_windows::TimedWindows;
 use crate::timeline::{ProcessTimeline, TimelineBuilder};
 use crate::traced_dispatches::{TracedDispatch, TracedDispatches};
-use crate::{Verdict, helper_threads};
+use crate::{Verdict, helper_threads, sampled};
 
 pub struct Trace {
     pub verdict: Verdict,
@@ -63,6 +63,7 @@ impl ProcessBuilder {
         let mut timeline = timeline.finish();
         drop_unended_set_up(&mut timeline);
         steps::join_numbered_ranges(&mut timeline);
+        sampled::complete(&mut timeline);
         helper_threads::find_waiters(&mut timeline, ThreadId(pid));
         let steps = steps::find(&mut timeline, &windows, step);
         let opened = windows.all().unwrap_or_default().iter().map(|window| window.start.0);

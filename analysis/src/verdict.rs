@@ -4,10 +4,20 @@ use gputrace_core::{EndMarker, Ending, Losses, Notice, Process, ProcessKey, Queu
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
+/// Which launches were timed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Timing {
+    Every,
+    /// In at least one process, only a sample.
+    Sampled,
+}
+
 /// Whether a trace holds all that happened, and if not, what is missing.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Verdict {
     pub complete: bool,
+    pub timing: Timing,
     /// How many processes it covers. One that never loaded gputrace, and that nothing gave away, is not among them.
     #[serde(skip)]
     pub processes: u64,
@@ -46,6 +56,9 @@ fn report_keys<S: Serializer>(work: &Unfinished, serializer: S) -> Result<S::Ok,
     if let Some(call) = &work.held_by {
         keys.serialize_entry("held_by", call)?;
     }
+    if !work.among.is_empty() {
+        keys.serialize_entry("among", &work.among)?;
+    }
     keys.serialize_entry("behind", &work.behind)?;
     keys.serialize_entry("queued", &work.queued)?;
     keys.end()
@@ -65,6 +78,7 @@ impl Default for Verdict {
     fn default() -> Self {
         Self {
             complete: true,
+            timing: Timing::Every,
             processes: 0,
             lost: 0,
             lost_by_reason: Losses::default(),
@@ -107,6 +121,9 @@ impl Verdict {
 
     pub fn add_process(&mut self, process: &Process, lost: &Losses, notices: &[Notice], end: Option<&EndMarker>) {
         self.processes += 1;
+        if process.sampled_one_in.is_some() {
+            self.timing = Timing::Sampled;
+        }
         self.add_losses(lost);
         self.add_notices(notices);
         self.add_ending(process, end);
@@ -136,7 +153,8 @@ impl Verdict {
 fn suspects(unfinished: &[Unfinished]) -> Vec<Queued> {
     let mut suspects = Vec::<Queued>::new();
     for work in unfinished {
-        for one in [&Queued { name: work.name.clone(), count: 1 }].into_iter().chain(&work.queued) {
+        let first = [Queued { name: work.name.clone(), count: 1 }];
+        for one in (if work.among.is_empty() { &first[..] } else { &work.among }).iter().chain(&work.queued) {
             match suspects.iter_mut().find(|known| known.name == one.name) {
                 Some(known) => known.count = known.count.saturating_add(one.count),
                 None => suspects.push(one.clone()),

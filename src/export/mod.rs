@@ -11,7 +11,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::rc::Rc;
 
-use gputrace_analysis::{Edit, Editor, Overview, Verdict};
+use gputrace_analysis::{Edit, Editor, Overview, Timing, Verdict};
 use gputrace_core::{Batch, Error, Result};
 use gputrace_exporters::{ChromeExporter, Export, Exporter, OtlpExporter, ParquetExporter, PerfettoExporter};
 
@@ -39,6 +39,11 @@ pub struct Written {
 impl Written {
     pub fn announce(&self, verb: &str, place: &str) {
         text::say(&format!("{verb} {} to {place}", counted(self.slices, "slice")));
+        if self.verdict.timing == Timing::Sampled {
+            text::say(
+                "it is sampled: every launch has its call, but only some have their GPU work, each with its sample_weight",
+            );
+        }
         if !self.verdict.complete {
             for line in report::verdict_lines(&self.verdict, false) {
                 text::say(&line);

@@ -39,13 +39,13 @@ impl OverlayBuilder {
         }
         let trace = self.trace.finish(&[], None);
         let mut overlays = HashMap::<ProcessKey, Overlay>::new();
-        for Drawings { process, steps, gpu_ranges } in trace.drawings() {
+        for Drawings { process, steps, gpu_steps, gpu_ranges } in trace.drawings() {
             if steps.len().max(gpu_ranges.len()) == Drawings::MAX_SLICES {
                 let most = count(Drawings::MAX_SLICES as u64);
                 text::say(&format!("only a process's first {most} steps are drawn; cut the trace to see later ones"));
             }
             if !steps.is_empty() || !gpu_ranges.is_empty() {
-                overlays.insert(process, Overlay { steps, gpu_ranges, findings: Vec::new() });
+                overlays.insert(process, Overlay { steps, gpu_steps, gpu_ranges, findings: Vec::new() });
             }
         }
         for finding in trace.findings() {

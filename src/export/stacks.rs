@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter};
 use std::path::Path;
 
-use gputrace_analysis::PathStyle;
+use gputrace_analysis::{PathStyle, Timing};
 use gputrace_core::{Error, Result};
 use gputrace_exporters::Folded;
 
@@ -25,7 +25,10 @@ pub fn run(input: &mut Input, cut: CutArgs, format: Format, output: &Path) -> Re
     for stack in &stacks {
         folded.add(&stack.path, stack.cost.gpu_ns);
     }
-    let remarks = if trace.verdict.complete { Vec::new() } else { report::verdict_lines(&trace.verdict, false) };
+    let mut remarks = if trace.verdict.complete { Vec::new() } else { report::verdict_lines(&trace.verdict, false) };
+    if trace.verdict.timing == Timing::Sampled {
+        remarks.push("the times are estimated from samples".into());
+    }
     let write = || -> io::Result<()> {
         let file = BufWriter::new(File::create(draft.path())?);
         match format {

@@ -88,12 +88,15 @@ fn kernel_lines(kernels: &[KernelTotal]) -> Vec<String> {
     let all_ns = kernels.iter().fold(0, |sum: u64, kernel| sum.saturating_add(kernel.total_ns));
     let line = |kernel: &KernelTotal| {
         let total = duration(kernel.total_ns);
+        let error_ns = kernel.sampled.and_then(|sampled| sampled.error_ns);
+        let error = error_ns.map(|ns| format!(" {:>7}", report::error(ns, kernel.total_ns))).unwrap_or_default();
         let share = percent(kernel.total_ns, all_ns);
         let mean = duration(kernel.total_ns / kernel.count.max(1));
         let name = text::name(&kernel.name, NAME_WIDTH);
-        format!("{total:>9} {share:>6} {:>10} x {mean:<8} {name}", count(kernel.count))
+        format!("{total:>9}{error} {share:>6} {:>10} x {mean:<8} {name}", count(kernel.count))
     };
-    kernels.iter().take(KERNELS_SHOWN).map(line).collect()
+    let is_known = |kernel: &&KernelTotal| kernel.sampled.is_none_or(|sampled| sampled.samples > 0);
+    kernels.iter().filter(is_known).take(KERNELS_SHOWN).map(line).collect()
 }
 
 fn busy_lines(outcome: &Outcome) -> Vec<String> {
@@ -107,7 +110,11 @@ fn busy_lines(outcome: &Outcome) -> Vec<String> {
         lines.extend(devices.iter().map(|total| {
             let busy = total.busy_ns;
             let span = total.span_ns;
-            let bound = if total.exact { "" } else { "at least " };
+            let bound = match (total.exact, batch.process.sampled_one_in) {
+                (true, _) => "",
+                (false, Some(_)) => "about ",
+                (false, None) => "at least ",
+            };
             // This span would take in the time between the windows.
             let share = (*windows <= 1).then(|| format!(" of {} ({})", duration(span), percent(busy, span)));
             format!("GPU {}{whose} was busy {bound}{}{}", total.device, duration(busy), share.unwrap_or_default())

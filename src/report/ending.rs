@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use gputrace_analysis::{LastCall, ProcessReport, Report, UnfinishedWork};
 use gputrace_core::is_collective;
 
-use super::verdict::{in_range, of_rank, timed, unfinished_lines};
+use super::verdict::{in_range, of_rank, timed, unfinished_lines, unfinished_name};
 use crate::text::{self, duration, printable};
 
 const NAME_WIDTH: usize = 64;
@@ -19,14 +19,18 @@ const STUCK_NS: u64 = 200_000_000;
 pub fn stall(report: &Report) -> Vec<String> {
     let was_interrupted = |one: &ProcessReport| one.dumped_because.is_some() || one.cause_of_death.is_some();
     let mut work = Vec::from_iter(report.verdict.unfinished.iter().filter(|one| one.work.is_stuck()));
-    // A collective only waits for the rank that is stuck in something else.
-    work.sort_by_key(|one| (is_collective(&one.work.name), Reverse(one.work.stuck_ns)));
+    let started = Vec::from_iter(work.iter().filter(|one| one.work.has_started).map(|one| (one.rank, one.pid)));
+    // A stream may only wait for another, and a collective for the rank that is stuck in something else.
+    work.sort_by_key(|one| {
+        let may_only_wait = !one.work.has_started && started.contains(&(one.rank, one.pid));
+        (may_only_wait, is_collective(&one.work.name), Reverse(one.work.stuck_ns))
+    });
     let longest_call = report.open_calls.iter().max_by_key(|call| call.age_ns).filter(|call| call.age_ns >= STUCK_NS);
     let was_dumped_for_it = dump_reason(report).is_some_and(|reason| reason.contains("stood still"));
     let what = match (work.first(), longest_call) {
         _ if !report.processes.iter().any(was_interrupted) || !report.verdict.faults.is_empty() => return Vec::new(),
         (Some(UnfinishedWork { work, rank, .. }), _) => {
-            format!("{}{}, for {}", text::name(&work.name, NAME_WIDTH), of_rank(*rank), duration(work.stuck_ns))
+            format!("{}{}, for {}", unfinished_name(work, NAME_WIDTH), of_rank(*rank), duration(work.stuck_ns))
         }
         (None, Some(call)) if was_dumped_for_it => {
             format!("{}{}, for {}", printable(&call.call), of_rank(call.rank), duration(call.age_ns))

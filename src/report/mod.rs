@@ -23,6 +23,7 @@ use crate::exit_status::FAILED_CHECK;
 use crate::input::Input;
 use crate::text;
 pub use idle::explain;
+pub use totals::error;
 pub use verdict::{contents, timed, verdict_lines};
 use view::View;
 
@@ -60,6 +61,7 @@ pub fn run(args: &ReportArgs) -> Result<u8> {
 
 fn select_rows(totals: &mut Totals, view: &View) {
     view.select(&mut totals.kernels, |kernel| view.matches(&kernel.name));
+    view.select(&mut totals.by_graph, |graph| view.matches(&graph.name));
     view.select(&mut totals.by_range, |range| view.matches(&range.name));
     view.select(&mut totals.by_op, |operator| stacks::is_operator_wanted(operator, view));
     if let Some(by_stack) = &mut totals.by_stack {

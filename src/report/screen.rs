@@ -1,12 +1,12 @@
 //! A report on one screen.
 
-use gputrace_analysis::{Report, Steady, Totals};
+use gputrace_analysis::{Report, Steady, Timing, Totals};
 
 use super::verdict::{contents, verdict_lines};
 use super::view::View;
 use super::{counters, ending, findings, idle, ranks, stacks, steps, totals};
 use crate::cli::{By, ReportArgs};
-use crate::text::{self, Tone, counted, duration, printable};
+use crate::text::{self, Tone, count, counted, duration, printable};
 
 const NOTICES: usize = 3;
 /// How many rows fit among the other tables, and how many in a table that stands alone.
@@ -28,10 +28,10 @@ pub fn lines(report: &Report, args: &ReportArgs, view: &View) -> Vec<String> {
         }
         sections.push(steps::lines(report));
     }
-    if shown.devices.is_empty() {
+    if report.gpu_ops + report.graphs == 0 {
         sections.push(vec!["This trace holds no kernels or copies.".into()]);
     } else if by != Some(By::Collective) {
-        sections.push(vec![scope(report, steady)]);
+        sections.push(vec![scope(report, steady) + &estimates(report, shown)]);
     }
     match by {
         Some(by) => sections.extend(tables(report, shown, by, view, ALONE)),
@@ -85,6 +85,10 @@ fn opening(report: &Report, stall: &[String], is_overview: bool, view: &View) ->
     rest.extend(text::more(report.notices.len(), NOTICES));
     if is_overview {
         rest.push(contents(report.gpu_ops, report.graphs, report.calls, report.ranges, report.processes.len()));
+        if report.verdict.timing == Timing::Sampled {
+            let [timed, all] = [report.totals.samples, report.gpu_ops + report.graphs].map(count);
+            rest.push(format!("timing is sampled: {timed} of {all} were timed"));
+        }
         rest.extend(ending::lines(report, has_stalled));
     }
     add(rest, None);
@@ -105,9 +109,26 @@ fn scope(report: &Report, steady: Option<&Steady>) -> String {
     line
 }
 
+/// Empty unless the trace is sampled.
+fn estimates(report: &Report, shown: &Totals) -> String {
+    if report.verdict.timing == Timing::Every {
+        return String::new();
+    }
+    let mut text = " Counts are exact, and GPU times are estimates.".to_owned();
+    if shown.unknown_ops > 0 {
+        text += &format!(" There is no sample for {}.", counted(shown.unknown_ops, "operation"));
+    }
+    if shown.devices.is_empty() {
+        text += " That leaves too little to tell when the GPU was busy: watch for longer, or use `gputrace record`.";
+    }
+    text
+}
+
 fn tables(report: &Report, shown: &Totals, by: By, view: &View, rows: usize) -> Vec<Vec<String>> {
     let tables = match by {
-        By::Kernel => vec![totals::kernels(shown, view, rows), totals::copies(shown, view)],
+        By::Kernel => {
+            vec![totals::kernels(shown, view, rows), totals::graphs(shown, view), totals::copies(shown, view)]
+        }
         By::Range => vec![totals::ranges(shown, view, rows)],
         By::Op => vec![stacks::operators(&shown.by_op, view, rows), stacks::phases(&shown.by_op, view)],
         By::Collective => {

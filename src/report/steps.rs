@@ -22,8 +22,9 @@ pub fn lines(report: &Report) -> Vec<String> {
         let (steady, startup) = (steps.steady_count, duration(steps.startup_ns));
         lines.push(format!("  the last {steady} are steady, after {startup} of start-up"));
     }
-    let [mean, median, p99, gpu] = [steps.mean_ns, steps.median_ns, steps.p99_ns, steps.median_gpu_ns].map(duration);
-    lines.push(format!("  mean {mean}, median {median} with {gpu} of GPU work, p99 {p99}"));
+    let [mean, median, p99] = [steps.mean_ns, steps.median_ns, steps.p99_ns].map(duration);
+    let gpu = steps.median_gpu_ns.map(|ns| format!(" with {} of GPU work", duration(ns))).unwrap_or_default();
+    lines.push(format!("  mean {mean}, median {median}{gpu}, p99 {p99}"));
     if let Some(step) = steps.slowest.first() {
         let [took, at] = [step.duration_ns, step.at_ns].map(duration);
         let ratio = step.duration_ns as f64 / steps.median_ns.max(1) as f64;

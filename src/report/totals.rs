@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 
-use gputrace_analysis::{DeviceReport, Totals};
+use gputrace_analysis::{DeviceReport, KernelReport, Totals};
 
 use super::verdict::process;
 use super::view::{Row, View};
 use crate::text::{bytes, count, duration, percent};
 
 const DEVICES: usize = 8;
+const GRAPHS: usize = 3;
 const COPIES: usize = 3;
 
 /// Of many, those that compute least come first.
@@ -19,7 +20,7 @@ pub fn devices(totals: &Totals, view: &View) -> Vec<String> {
     }
     let has_several_processes = devices.iter().any(|one| (one.pid, one.rank) != (devices[0].pid, devices[0].rank));
     let communicates = devices.iter().any(|device| device.comm_ns > 0);
-    let headings = ["span", "compute", "comm", "copy", "idle", "overlap", "delay", "memory", "GPU"];
+    let headings = ["span", "compute", "comm", "copy", "idle", "error", "overlap", "delay", "memory", "GPU"];
     view.first_rows(&headings, &devices, DEVICES, |device: &&DeviceReport| {
         let share = |ns| percent(ns, device.span_ns);
         let shown_if = |is_known: bool, figure: String| if is_known { figure } else { String::new() };
@@ -29,6 +30,7 @@ pub fn devices(totals: &Totals, view: &View) -> Vec<String> {
             shown_if(communicates, share(device.exposed_comm_ns)),
             share(device.exposed_copy_ns),
             share(device.idle_ns),
+            error(device.error_ns, device.span_ns),
             shown_if(device.comm_ns > 0, format!("{:.1}%", device.comm_overlap_pct)),
             device.launch_delay_median_ns.map(duration).unwrap_or_default(),
             shown_if(device.peak_memory_bytes > 0, bytes(device.peak_memory_bytes)),
@@ -39,12 +41,34 @@ pub fn devices(totals: &Totals, view: &View) -> Vec<String> {
 }
 
 pub fn kernels(totals: &Totals, view: &View, usually: usize) -> Vec<String> {
-    let kernels = Vec::from_iter(totals.kernels.iter().filter(|kernel| view.matches(&kernel.name)));
-    view.first_rows(&["total", "share", "count", "median", "p99", "kernel"], &kernels, usually, |kernel| {
-        let [total, median, p99] = [kernel.total_ns, kernel.median_ns, kernel.p99_ns].map(duration);
-        let figures = [total, percent(kernel.total_ns, totals.gpu_ns), count(kernel.count), median, p99];
-        Row::named(figures, &kernel.name, String::new())
+    by_name("kernel", &totals.kernels, totals, view, usually)
+}
+
+pub fn graphs(totals: &Totals, view: &View) -> Vec<String> {
+    by_name("graph, replayed whole", &totals.by_graph, totals, view, GRAPHS)
+}
+
+fn by_name(title: &str, rows: &[KernelReport], totals: &Totals, view: &View, usually: usize) -> Vec<String> {
+    let is_estimated = rows.iter().any(|row| row.error_ns != Some(0));
+    let rows = Vec::from_iter(rows.iter().filter(|row| view.matches(&row.name)));
+    let headings = ["total", "error", "share", "count", "timed", "median", "p99", title];
+    view.first_rows(&headings, &rows, usually, |row| {
+        let [total, error, share] = time_cells(row.total_ns, row.error_ns, totals);
+        let [median, p99] = [row.median_ns, row.p99_ns].map(|ns| ns.map(duration).unwrap_or_default());
+        let timed = if is_estimated { count(row.samples) } else { String::new() };
+        Row::named([total, error, share, count(row.count), timed, median, p99], &row.name, String::new())
     })
+}
+
+/// A total, its error and its share.
+fn time_cells(total_ns: Option<u64>, error_ns: Option<u64>, totals: &Totals) -> [String; 3] {
+    let Some(ns) = total_ns else { return ["unknown".into(), String::new(), String::new()] };
+    [duration(ns), error(error_ns.unwrap_or(0), ns), percent(ns, totals.gpu_ns)]
+}
+
+/// As a share of the whole. Empty if there is none.
+pub fn error(error_ns: u64, whole_ns: u64) -> String {
+    if error_ns == 0 { String::new() } else { format!("±{}", percent(error_ns, whole_ns)) }
 }
 
 pub fn copies(totals: &Totals, view: &View) -> Vec<String> {
@@ -53,15 +77,15 @@ pub fn copies(totals: &Totals, view: &View) -> Vec<String> {
         (copy, format!("{}{pageable}", copy.direction.name()))
     });
     let copies = Vec::from_iter(named.filter(|(_, name)| view.matches(name)));
-    view.first_rows(&["total", "share", "count", "size", "GB/s", "copies"], &copies, COPIES, |(copy, name)| {
-        let share = percent(copy.total_ns, totals.gpu_ns);
+    view.first_rows(&["total", "error", "share", "count", "size", "GB/s", "copies"], &copies, COPIES, |(copy, name)| {
+        let [total, error, share] = time_cells(copy.total_ns, copy.error_ns, totals);
         // A copy that ROCm made with a kernel has no known size.
         let [size, rate] = if copy.bytes == 0 {
             Default::default()
         } else {
-            [bytes(copy.bytes), format!("{:.2}", copy.bandwidth_gb_per_s)]
+            [bytes(copy.bytes), copy.bandwidth_gb_per_s.map(|rate| format!("{rate:.2}")).unwrap_or_default()]
         };
-        Row::named([duration(copy.total_ns), share, count(copy.count), size, rate], name, String::new())
+        Row::named([total, error, share, count(copy.count), size, rate], name, String::new())
     })
 }
 
@@ -72,11 +96,14 @@ pub fn ranges(totals: &Totals, view: &View, usually: usize) -> Vec<String> {
     let ranges = Vec::from_iter(totals.by_range.iter().filter(|range| view.matches(&range.name)));
     view.first_rows(&[" GPU time", " share", "  GPU ops", "host time", "count", "range"], &ranges, usually, |range| {
         let [gpu, host] = [range.gpu_ns, range.host_ns].map(duration);
-        let inferred = match range.inferred_gpu_ns {
+        let mut remarks = match range.inferred_gpu_ns {
             0 => String::new(),
             ns => format!("  ({} inferred, from helper threads)", duration(ns)),
         };
+        if range.unknown_ops > 0 {
+            remarks += &format!("  ({} of its ops have no sample)", count(range.unknown_ops));
+        }
         let figures = [gpu, percent(range.gpu_ns, totals.gpu_ns), count(range.gpu_ops), host, count(range.count)];
-        Row::named(figures, &range.name, inferred)
+        Row::named(figures, &range.name, remarks)
     })
 }

@@ -1,7 +1,7 @@
 //! The lines that say what a trace holds and lacks, for every command.
 
-use gputrace_analysis::{Fault, UnfinishedWork, Verdict};
-use gputrace_core::Queued;
+use gputrace_analysis::{Fault, Timing, UnfinishedWork, Verdict};
+use gputrace_core::{Queued, Unfinished};
 
 use crate::text::{self, count, counted, duration, printable};
 
@@ -23,6 +23,12 @@ pub fn verdict_lines(verdict: &Verdict, is_imported: bool) -> Vec<String> {
     let mut lines = vec![match verdict {
         Verdict { complete: true, .. } if is_imported => {
             "complete, as far as the file shows: its profiler does not say what it dropped".into()
+        }
+        Verdict { complete: true, timing: Timing::Sampled, processes, .. } => {
+            format!(
+                "complete: every launch is counted, and nothing was lost in the {}",
+                counted(*processes, "traced process")
+            )
         }
         Verdict { complete: true, unmatched_ops: 0, processes, .. } => {
             format!(
@@ -56,13 +62,15 @@ pub fn verdict_lines(verdict: &Verdict, is_imported: bool) -> Vec<String> {
 pub fn unfinished_lines(UnfinishedWork { work, rank, .. }: &UnfinishedWork) -> Vec<String> {
     let place = work.queue.map(|queue| format!(" on GPU {}, stream {}", queue.device, queue.stream));
     let whose = of_rank(*rank);
-    let name = text::name(&work.name, NAME_WIDTH);
+    let name = unfinished_name(work, NAME_WIDTH);
     let mut first =
         format!("  not seen to finish{}{whose}: {name}{}", place.unwrap_or_default(), in_range(&work.range));
     if work.is_stuck() {
         first += &format!(", for {}", duration(work.stuck_ns));
     }
     let mut lines = vec![first];
+    lines.extend(work.among.iter().take(SUSPECTS_SHOWN).map(|one| format!("    {}", times(one, NAME_WIDTH))));
+    lines.extend(text::more(work.among.len(), SUSPECTS_SHOWN).map(|more| format!("  {more}")));
     if let Some(call) = &work.held_by {
         lines.push(format!("    it may not have begun: {} stands ahead of it", printable(call)));
     }
@@ -73,6 +81,15 @@ pub fn unfinished_lines(UnfinishedWork { work, rank, .. }: &UnfinishedWork) -> V
         lines.push(format!("    {} {doubt}: {}{more}", count(work.behind), shown.join(", ")));
     }
     lines
+}
+
+pub fn unfinished_name(work: &Unfinished, width: usize) -> String {
+    let launches = count(work.among.iter().fold(0, |sum, one| one.count.saturating_add(sum)));
+    match &work.among[..] {
+        [] => text::name(&work.name, width),
+        [only] => format!("one of {launches} launches of {}", text::name(&only.name, width)),
+        _ => format!("one of {launches} launches"),
+    }
 }
 
 fn fault_lines(Fault { rank, error, suspects, .. }: &Fault) -> Vec<String> {

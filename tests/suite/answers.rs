@@ -64,7 +64,8 @@ fn item_is_named_with_its_operator() {
     assert_eq!([&report["steps"][0]["name"], &report["steps"][0]["count"]], [&json!("ProfilerStep#N"), &json!(4)]);
     assert_eq!(
         report["copies"],
-        json!([{"direction": "DtoH", "pageable": false, "count": 4, "bytes": 16_000, "total_ns": 8000, "bandwidth_gb_per_s": 2.0}])
+        json!([{"direction": "DtoH", "pageable": false, "count": 4, "bytes": 16_000, "total_ns": 8000,
+            "bandwidth_gb_per_s": 2.0, "samples": 4, "error_ns": 0}])
     );
     assert_eq!(
         report["by_range"][1],
@@ -125,7 +126,8 @@ fn the_span_divides_into_compute_communication_copies_and_idle() {
     assert_eq!([&report["devices"][0]["comm_overlap_pct"], &report["gpu_ops"]], [&json!(25.0), &json!(4)]);
     assert_eq!(
         report["kernels"][0],
-        json!({"name": "gemm(ncclComm*)", "count": 2, "total_ns": 40_000, "median_ns": 10_000, "p99_ns": 30_000})
+        json!({"name": "gemm(ncclComm*)", "count": 2, "total_ns": 40_000, "median_ns": 10_000, "p99_ns": 30_000,
+            "samples": 2, "error_ns": 0})
     );
 }
 

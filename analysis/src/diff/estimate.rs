@@ -51,6 +51,11 @@ impl Estimates {
         Self { mean: self.mean.plus(other.mean), trimmed: self.trimmed.plus(other.trimmed) }
     }
 
+    pub fn with_more_variance(self, variance: f64) -> Self {
+        let more = Estimate { variance, ..Estimate::default() };
+        self.plus(Self { mean: more, trimmed: more })
+    }
+
     /// From one value for each step, the last step first.
     pub fn of_steps(base: &[f64], new: &[f64]) -> Self {
         let trimmed_share = if base.len().min(new.len()) < VALUES_FOR_SPREAD { 0.0 } else { 0.2 };

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gputrace_core::Text;
 use serde::Serialize;
 
+use crate::estimator::Error;
 use crate::report::Cause;
 use estimate::{Estimates, VALUES_FOR_SPREAD};
 pub use profile::{Grouping, Profile};
@@ -34,6 +35,8 @@ pub enum Status {
     Removed,
     /// Within the noise.
     Same,
+    /// One side launched it, and has no sample of it.
+    Unknown,
 }
 
 /// Times and counts are for one step if the comparison is, and otherwise totals.
@@ -71,7 +74,7 @@ pub struct Diff {
     pub new: Side,
     /// A step's duration. `None` unless the comparison is for each step.
     pub step: Option<Change>,
-    /// All GPU operations but communication.
+    /// All GPU operations but communication, and those that either side has no sample of.
     pub total: Change,
     /// By the size of the change, those within the noise last.
     pub changes: Vec<Change>,
@@ -138,7 +141,22 @@ fn compare(name: Text, sides: [&Times; 2], parts: &[[&Row; 2]], least_noise: f64
         parts.iter().map(of_part).fold(Estimates::default(), Estimates::plus)
     };
     let count = |side: usize| parts.iter().map(|part| part[side].values.len()).sum::<usize>() as f64 / divisors[side];
-    Change::new(name, estimates, [0, 1].map(count), estimates.best().base * least_noise)
+    let [base, new] = [0, 1].map(|side| {
+        let error = parts.iter().map(|part| part[side].error).fold(Error::default(), Error::plus);
+        Error { random_ns: error.random_ns / divisors[side], timer_ns: error.timer_ns / divisors[side] }
+    });
+    // A stated error is about two standard errors. What two sampled traces' timers have in common cancels.
+    let estimates = estimates.with_more_variance((base.random_ns.hypot(new.random_ns) / 2.0).powi(2));
+    let least_noise_ns = estimates.best().base * least_noise + (base.timer_ns - new.timer_ns).abs();
+    let change = Change::new(name, estimates, [0, 1].map(count), least_noise_ns);
+    if parts.iter().any(is_unknown) && !matches!(change.status, Status::Added | Status::Removed) {
+        return Change { status: Status::Unknown, change_pct: None, noise_pct: None, ..change };
+    }
+    change
+}
+
+fn is_unknown(part: &[&Row; 2]) -> bool {
+    part.iter().any(|row| row.is_unknown)
 }
 
 fn compare_steps(sides: [&Times; 2]) -> Change {
@@ -196,14 +214,17 @@ impl Diff {
         };
         let communicates = |part: &[&Row; 2]| part.iter().any(|row| row.communicates);
         let ops = rows(|times| &times.ops);
-        let parts = Vec::from_iter(ops.iter().map(|&(_, part)| part).filter(|part| !communicates(part)));
+        let parts =
+            Vec::from_iter(ops.iter().map(|&(_, part)| part).filter(|part| !communicates(part) && !is_unknown(part)));
         let total = compare("GPU time".into(), sides, &parts, LEAST_NOISE);
         let mut changes = Vec::new();
         for (name, part) in if by == Grouping::Kernel { ops } else { rows(|times| &times.groups) } {
             let least_noise = if communicates(&part) { LEAST_NOISE_OF_COLLECTIVES } else { LEAST_NOISE };
             changes.push(compare(name, sides, &[part], least_noise));
         }
-        changes.sort_by_key(|row| (row.status == Status::Same, Reverse(row.new_ns.abs_diff(row.base_ns))));
+        changes.sort_by_key(|row| {
+            (row.status == Status::Same, row.status == Status::Unknown, Reverse(row.new_ns.abs_diff(row.base_ns)))
+        });
         let (step, idle) = (stepwise.map(compare_steps), compare_idle_time(sides));
         Self { by, per_step: step.is_some(), base: base.side, new: new.side, step, total, changes, idle }
     }

@@ -7,9 +7,10 @@ use gputrace_core::{CallClass, Text};
 use serde::Serialize;
 
 use crate::attribution::{Attribution, Caller, NO_OPERATOR, PathStyle};
+use crate::estimator::Error;
 use crate::report::{self, Cause};
 use crate::steps::Steps;
-use crate::timeline::{CompactOp, OpClass, ProcessTimeline, SpanKind};
+use crate::timeline::{CompactOp, OpClass, ProcessTimeline, SiteEstimate, SpanKind};
 use crate::trace::{ProcessTrace, Trace};
 use crate::{Verdict, range_work, stats};
 
@@ -27,6 +28,8 @@ pub struct Side {
     #[serde(flatten)]
     pub verdict: Verdict,
     pub gpu_ops: usize,
+    /// Those of them that have no sample.
+    pub unknown_ops: u64,
     pub steps: usize,
     /// Of the steady ones.
     pub median_step_ns: u64,
@@ -48,9 +51,20 @@ pub(super) struct Row {
     by_slot: HashMap<usize, u64>,
     /// It is communication, or launches some.
     pub communicates: bool,
+    /// Of the sum of the values, from sampling.
+    pub error: Error,
+    /// Some of it has no sample.
+    pub is_unknown: bool,
 }
 
 impl Row {
+    /// Launches of one kernel share their samples, so their errors add up.
+    fn add_error(&mut self, error: Option<Error>) {
+        let Some(Error { random_ns, timer_ns }) = error else { return };
+        self.error.random_ns += random_ns;
+        self.error.timer_ns += timer_ns;
+    }
+
     fn add(&mut self, slot: Option<usize>, ns: u64) {
         self.values.push(ns);
         if let Some(slot) = slot {
@@ -82,6 +96,7 @@ impl Profile {
         let side = Side {
             verdict: trace.verdict.clone(),
             gpu_ops: all().map(|process| process.timeline.ops.len()).sum(),
+            unknown_ops: all().flat_map(|process| &process.timeline.samples).map(|one| one.unknown_ops).sum(),
             steps: steps().map(|steps| steps.all.len()).sum(),
             median_step_ns: stats::median(steps().flat_map(Steps::steady).map(|step| step.duration_ns)),
         };
@@ -147,7 +162,10 @@ impl Times {
             let name = timeline.site(op).name;
             let row =
                 by_name.entry(name).or_insert_with(|| self.ops.remove(timeline.names.text(name)).unwrap_or_default());
-            add_op(row, timeline, op, slot);
+            let time_ns = timeline.own_time_ns(op);
+            add_op(row, timeline, op, slot, time_ns.unwrap_or(0));
+            row.is_unknown |= time_ns.is_none();
+            row.add_error(timeline.estimate_of(op).and_then(|estimate| estimate.each).map(|each| each.error));
         }
         self.ops.extend(by_name.into_iter().map(|(name, row)| (timeline.names.text(name).clone(), row)));
         match by {
@@ -163,13 +181,29 @@ impl Times {
     }
 
     fn add_ranges(&mut self, timeline: &ProcessTimeline, slots: Option<&Slots<'_>>) {
-        range_work::for_each_range(timeline, &timeline.ops, |range, launched| {
-            let slot = slots.and_then(|slots| slots.of_step[slots.steps.at(Some(range.thread), range.start)?]);
-            if slot.is_some() || slots.is_none() {
-                self.groups.entry(timeline.names.text(range.name).clone()).or_default().add(slot, launched.gpu_ns);
-            }
-        });
-        self.groups.retain(|_, row| row.values.iter().any(|&ns| ns > 0));
+        let mut visit = |ops: &[CompactOp], add: fn(&mut Row, Option<usize>, u64)| {
+            range_work::for_each_range(timeline, ops, |range, launched| {
+                let slot = slots.and_then(|slots| slots.of_step[slots.steps.at(Some(range.thread), range.start)?]);
+                if slot.is_some() || slots.is_none() {
+                    add(self.groups.entry(timeline.names.text(range.name).clone()).or_default(), slot, launched.gpu_ns);
+                }
+            });
+        };
+        visit(&timeline.ops, Row::add);
+        if timeline.is_sampled() {
+            // The ranges sum whatever stands for the durations.
+            let lasting = |ns: fn(&SiteEstimate) -> u64| {
+                let changed = |&(mut op): &CompactOp| {
+                    op.end = op.start.saturating_add(ns(timeline.estimate_of(op)?));
+                    Some(op)
+                };
+                Vec::from_iter(timeline.ops.iter().filter_map(changed))
+            };
+            visit(&lasting(|one| one.error_in_group.random_ns as u64), |row, _, ns| row.error.random_ns += ns as f64);
+            visit(&lasting(|one| one.error_in_group.timer_ns as u64), |row, _, ns| row.error.timer_ns += ns as f64);
+            visit(&lasting(|one| one.each.is_none().into()), |row, _, unknown| row.is_unknown |= unknown > 0);
+        }
+        self.groups.retain(|_, row| row.is_unknown || row.values.iter().any(|&ns| ns > 0));
     }
 
     fn add_callers(
@@ -184,7 +218,10 @@ impl Times {
         for (op, slot) in ops {
             let caller = attribution.of(op);
             names.extend(attribution.callers()[names.len()..].iter().map(name_of));
-            add_op(self.groups.entry(names[caller].clone()).or_default(), timeline, op, slot);
+            let row = self.groups.entry(names[caller].clone()).or_default();
+            add_op(row, timeline, op, slot, op.duration_ns());
+            row.is_unknown |= timeline.own_time_ns(op).is_none();
+            row.add_error(timeline.estimate_of(op).map(|estimate| estimate.error_in_group));
         }
     }
 
@@ -207,7 +244,7 @@ impl Times {
     }
 }
 
-fn add_op(row: &mut Row, timeline: &ProcessTimeline, op: CompactOp, slot: Option<usize>) {
-    row.add(slot, op.duration_ns());
+fn add_op(row: &mut Row, timeline: &ProcessTimeline, op: CompactOp, slot: Option<usize>, ns: u64) {
+    row.add(slot, ns);
     row.communicates |= timeline.site(op).class == OpClass::Communication;
 }

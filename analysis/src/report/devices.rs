@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::durations::Durations;
+use super::work::WorkTotals;
 use crate::stats;
 use crate::steady_state::Part;
 use crate::timeline::{CompactOp, LaunchSite, OpClass};
-use crate::trace::ProcessTrace;
 
 /// One process on one GPU. Compute, exposed communication, exposed copies and idle add up to the span, which leaves out
 /// the time between windows.
@@ -22,6 +22,8 @@ pub struct DeviceReport {
     pub span_ns: u64,
     pub busy_ns: u64,
     pub idle_ns: u64,
+    /// Of both, from sampling.
+    pub error_ns: u64,
     pub compute_ns: u64,
     pub exposed_comm_ns: u64,
     pub exposed_copy_ns: u64,
@@ -29,7 +31,8 @@ pub struct DeviceReport {
     /// The share of communication time during which something was computed too.
     pub comm_overlap_pct: f64,
     pub peak_memory_bytes: u64,
-    /// From the start of a launch to the start of its work. `None` if no launch was traced.
+    /// From the start of a launch to the start of its work. `None` if no launch was traced, and in a sampled trace,
+    /// where timing a launch delays it.
     pub launch_delay_median_ns: Option<u64>,
     pub launch_delay_p99_ns: Option<u64>,
 }
@@ -44,6 +47,7 @@ impl DeviceReport {
         stats::add(&mut self.span_ns, other.span_ns);
         stats::add(&mut self.busy_ns, other.busy_ns);
         stats::add(&mut self.idle_ns, other.idle_ns);
+        stats::add(&mut self.error_ns, other.error_ns);
         stats::add(&mut self.compute_ns, other.compute_ns);
         stats::add(&mut self.exposed_comm_ns, other.exposed_comm_ns);
         stats::add(&mut self.exposed_copy_ns, other.exposed_copy_ns);
@@ -107,12 +111,19 @@ impl DeviceTime {
         if self.delays.count() == 0 { None } else { Some(self.delays.percentile(percent)) }
     }
 
-    fn report(mut self, id: u32, process: &ProcessTrace) -> DeviceReport {
+    fn report(mut self, id: u32, Part { process, ops, .. }: Part<'_>) -> DeviceReport {
+        let timeline = &process.timeline;
+        let mut error_ns = 0;
+        if timeline.is_sampled() {
+            let own = Vec::from_iter(ops.iter().copied().filter(|&op| timeline.site(op).queue.device == id));
+            error_ns = WorkTotals::of(timeline, &own).overall().error.total_ns();
+            self.delays = Durations::default();
+        }
         let known = process.info.process.devices.iter().find(|known| known.id == id).cloned().unwrap_or_default();
         let span_ns = self.busy.until - self.first_ns - self.between_windows_ns;
         let comm_ns = self.communication.ns;
         let exposed_comm_ns = self.kernels.ns - self.compute.ns;
-        let memory = process.timeline.memory.get(&id).into_iter().flatten();
+        let memory = timeline.memory.get(&id).into_iter().flatten();
         DeviceReport {
             pid: process.info.process.pid,
             rank: process.info.process.rank,
@@ -122,6 +133,7 @@ impl DeviceTime {
             span_ns,
             busy_ns: self.busy.ns,
             idle_ns: span_ns - self.busy.ns,
+            error_ns,
             compute_ns: self.compute.ns,
             exposed_comm_ns,
             exposed_copy_ns: self.busy.ns - self.kernels.ns,
@@ -134,7 +146,10 @@ impl DeviceTime {
     }
 }
 
-pub fn report(Part { process, ops, .. }: Part<'_>) -> Vec<DeviceReport> {
+pub fn report(part @ Part { process, ops, .. }: Part<'_>) -> Vec<DeviceReport> {
+    if process.timeline.has_too_few_samples() {
+        return Vec::new();
+    }
     let mut devices = BTreeMap::new();
     for &op in ops {
         let site = process.timeline.site(op);
@@ -143,5 +158,5 @@ pub fn report(Part { process, ops, .. }: Part<'_>) -> Vec<DeviceReport> {
             .or_insert_with(|| DeviceTime { first_ns: op.start, ..DeviceTime::default() });
         device.add(op, site, process.windows.window_of(op));
     }
-    devices.into_iter().map(|(id, device)| device.report(id, process)).collect()
+    devices.into_iter().map(|(id, device)| device.report(id, part)).collect()
 }

@@ -1,7 +1,5 @@
 //! Many durations, kept so that their percentiles are exact.
 
-use crate::stats;
-
 const LEAST_FOLDED: usize = 1 << 16;
 
 /// Nearly all fit in four bytes.
@@ -9,18 +7,25 @@ const LEAST_FOLDED: usize = 1 << 16;
 pub struct Durations {
     short: Vec<u32>,
     long: Vec<u64>,
-    /// Short ones too, in order, each with how often it came. Among a large job's, most come again and again.
+    /// Short ones too, each with how often it came. Among a large job's, most come again and again.
     counted: Vec<(u32, u32)>,
-    total_ns: u64,
 }
 
 impl Durations {
     #[inline]
     pub fn add(&mut self, ns: u64) {
-        stats::add(&mut self.total_ns, ns);
         match u32::try_from(ns) {
             Ok(ns) => self.short.push(ns),
             Err(_) => self.long.push(ns),
+        }
+    }
+
+    /// For a sample, which stands for so many launches. One of over four seconds stands only for itself.
+    #[inline]
+    pub fn add_times(&mut self, ns: u64, times: u32) {
+        match u32::try_from(ns) {
+            Ok(ns) if times > 1 => self.counted.push((ns, times)),
+            _ => self.add(ns),
         }
     }
 
@@ -32,7 +37,6 @@ impl Durations {
         self.short.extend(other.short);
         self.long.extend(other.long);
         self.counted.extend(other.counted);
-        stats::add(&mut self.total_ns, other.total_ns);
         if is_one_of_many && self.short.len() >= LEAST_FOLDED.max(4 * self.counted.len()) {
             self.fold();
         }
@@ -54,10 +58,6 @@ impl Durations {
     pub fn count(&self) -> u64 {
         (self.short.len() + self.long.len()) as u64
             + self.counted.iter().map(|&(_, count)| u64::from(count)).sum::<u64>()
-    }
-
-    pub fn total_ns(&self) -> u64 {
-        self.total_ns
     }
 
     /// By the nearest rank, and zero if there are none.

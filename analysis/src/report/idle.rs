@@ -128,6 +128,9 @@ impl<'a> StreamHolds<'a> {
 /// Adds the process's idle time to `totals`, and returns its longest gaps.
 pub fn explain(process: &ProcessTrace, began_ns: u64, totals: &mut CauseTotals) -> Vec<Gap> {
     let timeline = &process.timeline;
+    if timeline.has_too_few_samples() {
+        return Vec::new();
+    }
     let host = HostActivity::new(process);
     let steady = process.steady_ops();
     let settled_ns = timeline.ops.get(steady.start).map_or(0, |op| op.start);

@@ -11,6 +11,7 @@ mod operators;
 mod part;
 mod slow_steps;
 mod totals;
+mod work;
 
 use std::cmp::Reverse;
 
@@ -29,7 +30,8 @@ pub use operators::{GpuCost, OperatorPart, OperatorReport, StackReport};
 use part::{ProcessPart, for_each_on_all_cores};
 pub use slow_steps::{SlowStep, StepsReport};
 use totals::Sums;
-pub use totals::{CopyTotal, KernelReport, RangeReport, Totals};
+pub use totals::{RangeReport, Totals};
+pub use work::{CopyTotal, KernelReport};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
@@ -46,7 +48,7 @@ pub struct Report {
     /// Since the Unix epoch. Every `at_ns` counts from here.
     pub began_ns: u64,
     pub gpu_ops: u64,
-    /// Graph replays that were timed as a whole.
+    /// Graph replays that were taken as a whole.
     pub graphs: u64,
     pub calls: u64,
     pub ranges: u64,

@@ -32,8 +32,8 @@ pub struct StepsReport {
     pub mean_ns: u64,
     pub median_ns: u64,
     pub p99_ns: u64,
-    /// Of the sum of a step's GPU operations.
-    pub median_gpu_ns: u64,
+    /// Of the sum of a step's GPU operations. `None` with too few samples.
+    pub median_gpu_ns: Option<u64>,
     pub slowest: Vec<SlowStep>,
 }
 
@@ -43,7 +43,7 @@ pub struct SlowStep {
     pub number: usize,
     pub at_ns: u64,
     pub duration_ns: u64,
-    pub gpu_ns: u64,
+    pub gpu_ns: Option<u64>,
     /// The GPU operation, call or range that best explains the difference, and its time beyond its median.
     pub grew: Option<Text>,
     pub grew_by_ns: u64,
@@ -79,6 +79,7 @@ pub fn report(process: &ProcessTrace, began_ns: u64) -> Option<StepsReport> {
     // An odd stride, so that it does not hit only every tenth step, which may be special.
     let sampled = Vec::from_iter(steady().step_by((durations.len() / STEPS_SAMPLED) | 1));
     let candidates = candidates(timeline, steps, &slow, &sampled);
+    let if_known = |gpu_ns| (!timeline.has_too_few_samples()).then_some(gpu_ns);
     let mut slowest = Vec::new();
     for (place, &index) in slow.iter().enumerate() {
         let step = steps.all[index];
@@ -87,7 +88,7 @@ pub fn report(process: &ProcessTrace, began_ns: u64) -> Option<StepsReport> {
             number: index + 1,
             at_ns: step.start.saturating_sub(began_ns),
             duration_ns: step.duration_ns,
-            gpu_ns: step.gpu_ns,
+            gpu_ns: if_known(step.gpu_ns),
             grew: grew.map(|one| timeline.names.text(one.name).clone()),
             grew_by_ns: grew.map_or(0, |one| one.growth_ns[place]),
         });
@@ -103,7 +104,7 @@ pub fn report(process: &ProcessTrace, began_ns: u64) -> Option<StepsReport> {
         mean_ns: steps.mean_ns(),
         median_ns,
         p99_ns,
-        median_gpu_ns: stats::median(steps.steady().map(|step| step.gpu_ns)),
+        median_gpu_ns: if_known(stats::median(steps.steady().map(|step| step.gpu_ns))),
         slowest,
     })
 }
@@ -121,7 +122,7 @@ fn candidates(timeline: &ProcessTimeline, steps: &Steps, slow: &[usize], sampled
         }
     };
     for &op in &timeline.ops {
-        add(Level::GpuOp, timeline.site(op).name, steps.of(timeline, op), op.duration_ns());
+        add(Level::GpuOp, timeline.site(op).name, steps.of(timeline, op), timeline.own_time_ns(op).unwrap_or(0));
     }
     for span in timeline.spans.iter().filter(|span| !steps.is_marked_by(span)) {
         let level = if matches!(span.kind, SpanKind::Call(_)) { Level::Call } else { Level::Range };

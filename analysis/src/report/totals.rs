@@ -3,47 +3,35 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gputrace_core::{Category, Direction, Text};
+use gputrace_core::Text;
 use serde::Serialize;
 
 use super::devices::{self, DeviceReport};
-use super::durations::Durations;
 use super::operators::{CallerTotals, OperatorReport, Request, StackReport};
+use super::work::{CopyTotal, KernelReport, Overall, Tables, WorkTotals};
 use crate::steady_state::Part;
-use crate::timeline::{CopyKind, CopySums};
 use crate::{range_work, stats};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Totals {
     /// The sum of all operations, which every share of GPU time is a share of.
     pub gpu_ns: u64,
+    pub gpu_error_ns: u64,
+    /// How many operations were timed.
+    pub samples: u64,
+    /// Those of whose name none was.
+    pub unknown_ops: u64,
+    /// Without those of a process that has too few samples.
     pub devices: Vec<DeviceReport>,
     pub kernels: Vec<KernelReport>,
+    /// The replays that were taken as a whole.
+    pub by_graph: Vec<KernelReport>,
     pub copies: Vec<CopyTotal>,
     pub by_range: Vec<RangeReport>,
     pub by_op: Vec<OperatorReport>,
     /// Only on request, for its size.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by_stack: Option<Vec<StackReport>>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct KernelReport {
-    pub name: Text,
-    pub count: u64,
-    pub total_ns: u64,
-    pub median_ns: u64,
-    pub p99_ns: u64,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct CopyTotal {
-    pub direction: Direction,
-    pub pageable: bool,
-    pub count: u64,
-    pub bytes: u64,
-    pub total_ns: u64,
-    pub bandwidth_gb_per_s: f64,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -56,6 +44,13 @@ pub struct RangeReport {
     pub gpu_ops: u64,
     /// The part of `gpu_ns` that helper threads launched while its thread waited.
     pub inferred_gpu_ns: u64,
+    /// Those of `gpu_ops` whose time is unknown, for want of a sample.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unknown_ops: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// [`Totals`] while they are added up.
@@ -65,38 +60,26 @@ pub struct Sums {
     pub gpu_ops: u64,
     pub graphs: u64,
     devices: Vec<DeviceReport>,
-    kernels: BTreeMap<Text, Durations>,
-    copies: BTreeMap<CopyKind, CopySums>,
+    work: WorkTotals,
     ranges: BTreeMap<Text, RangeReport>,
     callers: CallerTotals,
 }
 
 impl Sums {
     pub fn of(part: Part<'_>, request: &Request) -> Self {
-        let mut sums =
-            Self { devices: devices::report(part), callers: CallerTotals::of(part, request), ..Self::default() };
-        sums.add_ops(part);
+        let work = WorkTotals::of(&part.process.timeline, part.ops);
+        let (graphs, gpu_ops) = work.counts();
+        let mut sums = Self {
+            gpu_ns: stats::sum(part.ops.iter().map(|op| op.duration_ns())),
+            gpu_ops,
+            graphs,
+            devices: devices::report(part),
+            work,
+            callers: CallerTotals::of(part, request),
+            ..Self::default()
+        };
         sums.add_ranges(part);
         sums
-    }
-
-    fn add_ops(&mut self, part: Part<'_>) {
-        let timeline = &part.process.timeline;
-        let mut by_site = vec![Durations::default(); timeline.sites.len()];
-        for &op in part.ops {
-            by_site[op.site as usize].add(op.duration_ns());
-            if let Some(kind) = timeline.site(op).copy {
-                let sums = CopySums { count: 1, bytes: timeline.copy_bytes(op), total_ns: op.duration_ns() };
-                self.copies.entry(kind).or_default().add(sums);
-            }
-        }
-        for (site, durations) in timeline.sites.iter().zip(by_site).filter(|(_, own)| own.count() > 0) {
-            stats::add(&mut self.gpu_ns, durations.total_ns());
-            *if site.category == Category::Graph { &mut self.graphs } else { &mut self.gpu_ops } += durations.count();
-            if site.category == Category::Kernel {
-                self.kernels.entry(timeline.names.text(site.name).clone()).or_default().append(durations);
-            }
-        }
     }
 
     fn add_ranges(&mut self, part: Part<'_>) {
@@ -111,16 +94,26 @@ impl Sums {
                     gpu_ns: launched.gpu_ns,
                     gpu_ops: launched.ops,
                     inferred_gpu_ns: launched.inferred_ns,
+                    unknown_ops: 0,
                 };
                 self.add_range(own);
             }
         });
+        if timeline.samples.as_ref().is_some_and(|samples| samples.unknown_ops > 0) {
+            let unknown = Vec::from_iter(part.ops.iter().copied().filter(|&op| timeline.own_time_ns(op).is_none()));
+            range_work::for_each_range(timeline, &unknown, |range, launched| {
+                if let Some(total) = self.ranges.get_mut(timeline.names.text(range.name)) {
+                    total.unknown_ops += launched.ops;
+                }
+            });
+        }
     }
 
     fn add_range(&mut self, more: RangeReport) {
         let total = self.ranges.entry(more.name).or_default();
         total.count += more.count;
         total.gpu_ops += more.gpu_ops;
+        total.unknown_ops += more.unknown_ops;
         stats::add(&mut total.host_ns, more.host_ns);
         stats::add(&mut total.gpu_ns, more.gpu_ns);
         stats::add(&mut total.inferred_gpu_ns, more.inferred_gpu_ns);
@@ -142,12 +135,7 @@ impl Sums {
                 None => self.devices.push(device),
             }
         }
-        for (name, durations) in other.kernels {
-            self.kernels.entry(name).or_default().append(durations);
-        }
-        for (kind, sums) in other.copies {
-            self.copies.entry(kind).or_default().add(sums);
-        }
+        self.work.merge(other.work);
         for (name, range) in other.ranges {
             self.add_range(RangeReport { name, ..range });
         }
@@ -156,23 +144,27 @@ impl Sums {
 
     /// Each table by falling GPU time.
     pub fn finish(self, request: &Request) -> Totals {
-        let mut kernels = Vec::new();
-        for (name, mut durations) in self.kernels {
-            let [median_ns, p99_ns] = [50, 99].map(|percent| durations.percentile(percent));
-            let total_ns = durations.total_ns();
-            kernels.push(KernelReport { name, count: durations.count(), total_ns, median_ns, p99_ns });
-        }
-        let mut copies = Vec::new();
-        for ((direction, pageable), CopySums { count, bytes, total_ns }) in self.copies {
-            let bandwidth_gb_per_s = if total_ns == 0 { 0.0 } else { bytes as f64 / total_ns as f64 };
-            copies.push(CopyTotal { direction, pageable, count, bytes, total_ns, bandwidth_gb_per_s });
-        }
+        let Overall { total_ns, error, samples, unknown_ops } = self.work.overall();
+        let Tables { kernels, graphs: by_graph, copies } = self.work.finish();
+        // The two differ where waits show that the samples have missed something.
+        let gpu_ns = self.gpu_ns.max(total_ns);
+        let gpu_error_ns = error.total_ns().max(gpu_ns - total_ns);
         let mut by_range = Vec::from_iter(self.ranges.into_iter().map(|(name, total)| RangeReport { name, ..total }));
-        kernels.sort_by_key(|kernel| Reverse(kernel.total_ns));
-        copies.sort_by_key(|copy| Reverse(copy.total_ns));
         by_range.sort_by_key(|range| Reverse((range.gpu_ns, range.host_ns)));
         let (by_op, by_stack) = self.callers.finish();
         let by_stack = request.stacks.map(|_| by_stack);
-        Totals { gpu_ns: self.gpu_ns, devices: self.devices, kernels, copies, by_range, by_op, by_stack }
+        Totals {
+            gpu_ns,
+            gpu_error_ns,
+            samples,
+            unknown_ops,
+            by_graph,
+            devices: self.devices,
+            kernels,
+            copies,
+            by_range,
+            by_op,
+            by_stack,
+        }
     }
 }

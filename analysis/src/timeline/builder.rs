@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use gputrace_core::{
-    Annotation, Batch, CallClass, Category, Collective, Detail, Gauge, LaunchIndex, MemoryKind, OpKind, Queue, Slice,
-    ThreadId, Value, holds_stream,
+    Annotation, Batch, Call, CallClass, Category, Collective, Detail, Gauge, LaunchIndex, MemoryKind, OpKind, Queue,
+    Slice, Text, ThreadId, Timed, Unsampled, Value, holds_stream, is_collective,
 };
 
 use super::copy_kernels;
@@ -14,6 +14,7 @@ use super::{
     CompactOp, CopyKind, FailedAllocation, LaunchSite, NO_LAUNCH, NameId, OpClass, OpSource, ProcessTimeline, Span,
     SpanKind, StackIndex,
 };
+use crate::estimator::Size;
 
 /// A launch or a query that is shorter than this explains no idle time, and there are millions.
 const NOTABLE_CALL_NS: u64 = 50_000;
@@ -29,6 +30,9 @@ struct SiteKey {
     stack: StackIndex,
     source: OpSource,
     names_a_collective: bool,
+    size: Size,
+    /// What its call said of an operation that was not timed.
+    unsampled: Option<Unsampled>,
 }
 
 /// One batch's sites, by the address of the name: a batch has few names, and they are long.
@@ -54,6 +58,9 @@ pub struct TimelineBuilder {
 
 impl TimelineBuilder {
     pub fn add(&mut self, batch: &Batch) {
+        if batch.process.sampled_one_in.is_some() {
+            self.timeline.samples.get_or_insert_default();
+        }
         self.open = batch.open.iter().map(|open| open.slice.clone()).collect();
         for slice in batch.slices.iter().chain(&self.open) {
             if let (Detail::Call(call), Some(thread)) = (&slice.detail, slice.track.thread()) {
@@ -67,8 +74,16 @@ impl TimelineBuilder {
             self.last_ns = self.last_ns.max(slice.start.0 + slice.duration_ns());
             match (&slice.detail, slice.track.queue()) {
                 (Detail::Op(op), Some(queue)) => self.add_op(slice, op, queue, &mut sites),
+                (Detail::Call(call), _) if self.timeline.is_sampled() => {
+                    self.add_sampled_call(slice, call, &mut sites);
+                    self.add_host(slice);
+                }
                 _ => self.add_host(slice),
             }
+        }
+        if let (Some(samples), Some(summary)) = (&mut self.timeline.samples, &batch.summary) {
+            let stuck = summary.unfinished.iter().filter(|work| work.is_stuck());
+            samples.evidence.stuck.extend(stuck.filter_map(|work| Some((work.queue?, work.launched.0))));
         }
         self.launches.end_batch();
         self.stacks.end_batch();
@@ -97,9 +112,8 @@ impl TimelineBuilder {
         for samples in timeline.memory.values_mut() {
             samples.sort_by_key(|&(at, _)| at);
         }
-        timeline.copy_sizes.sort_unstable();
         timeline.code_loads.sort_unstable();
-        timeline.ops.sort_unstable_by_key(|op| (op.start, op.end, op.launched));
+        timeline.sort_ops();
         timeline
     }
 
@@ -127,9 +141,18 @@ impl TimelineBuilder {
             stack: launch.map_or(StackIndex::NONE, |launch| launch.stack),
             source,
             names_a_collective: Collective::is_in(&slice.args),
+            size: if self.timeline.is_sampled() { Size::of_op(op.kind) } else { Size::default() },
+            unsampled: None,
         };
-        let site = *sites.entry((slice.name.as_ptr(), key)).or_insert_with(|| self.site_id(slice, key));
+        let new_site = || self.site_id(&slice.name, key, || slice.is_communication());
+        let site = *sites.entry((slice.name.as_ptr(), key)).or_insert_with(new_site);
         let start = slice.start.0;
+        if let Some(samples) = &mut self.timeline.samples
+            && let timed = Timed::read(&slice.args)
+            && timed != Timed::EXACTLY
+        {
+            samples.timed.insert((start, site), timed);
+        }
         let end = start + slice.duration_ns();
         self.timeline.ops.push(CompactOp { start, end, launched: launch.map_or(NO_LAUNCH, |launch| launch.at), site });
         if let Some(counters) = &op.counters {
@@ -137,6 +160,42 @@ impl TimelineBuilder {
         }
         if let OpKind::Memcpy(copy) = op.kind {
             self.timeline.copy_sizes.push(((start, end, queue), copy.bytes));
+        }
+    }
+
+    /// An operation that was not timed has its call's end for its times, until it is given its place.
+    fn add_sampled_call(&mut self, slice: &Slice, call: &Call, sites: &mut SiteCache) {
+        let (Some(thread), Some(samples)) = (slice.track.thread(), &mut self.timeline.samples) else { return };
+        samples.evidence.add_call(slice, call, thread);
+        let Some(work) = call.unsampled else { return };
+        let (category, copy) = match work {
+            Unsampled::Kernel { .. } => (Category::Kernel, None),
+            Unsampled::Memcpy { direction, pageable } => (Category::Memcpy, Some((direction, pageable))),
+            Unsampled::Memset => (Category::Memset, None),
+            Unsampled::Replay { .. } => (Category::Graph, None),
+        };
+        let key = SiteKey {
+            category,
+            copy,
+            queue: call.queue.unwrap_or(Queue { device: 0, stream: 0 }),
+            thread: Some(thread),
+            is_first_of_launch: true,
+            stack: self.stacks.add_stack(call.stack.as_ref(), &mut self.timeline.names),
+            source: OpSource::Direct,
+            names_a_collective: false,
+            size: Size::of_launch(work, call.bytes),
+            // Kernels of one size class share a site.
+            unsampled: Some(if category == Category::Kernel { Unsampled::Kernel { blocks: 0 } } else { work }),
+        };
+        let given = call.kernel.as_ref().unwrap_or(&slice.name);
+        let site = *sites.entry((given.as_ptr(), key)).or_insert_with(|| {
+            let name = work.name().map_or_else(|| given.clone(), Text::from);
+            self.site_id(&name, key, || is_collective(&name))
+        });
+        let returned = slice.start.0 + slice.duration_ns();
+        self.timeline.ops.push(CompactOp { start: returned, end: returned, launched: slice.start.0, site });
+        if let Some(samples) = self.timeline.samples.as_mut().filter(|_| copy.is_some()) {
+            samples.evidence.copies.push((slice.start.0, site, call.bytes.unwrap_or(0)));
         }
     }
 
@@ -216,17 +275,17 @@ impl TimelineBuilder {
         })
     }
 
-    fn site_id(&mut self, slice: &Slice, key: SiteKey) -> u32 {
-        let name = self.timeline.names.id(&slice.name);
+    fn site_id(&mut self, text: &Text, key: SiteKey, is_communication: impl FnOnce() -> bool) -> u32 {
+        let name = self.timeline.names.id(text);
         *self.site_ids.entry((name, key)).or_insert_with(|| {
-            let SiteKey { category, copy, queue, thread, is_first_of_launch, stack, source, .. } = key;
-            let (category, copy) = match copy_kernels::recognise(&slice.name) {
+            let SiteKey { category, copy, queue, thread, is_first_of_launch, stack, source, size, .. } = key;
+            let (category, copy) = match copy_kernels::recognise(text) {
                 Some((real, direction)) if category == Category::Kernel => (real, direction.map(|to| (to, false))),
                 _ => (category, copy),
             };
             let class = match category {
                 Category::Memcpy | Category::Memset => OpClass::Copy,
-                _ if slice.is_communication() => OpClass::Communication,
+                _ if is_communication() => OpClass::Communication,
                 _ => OpClass::Compute,
             };
             self.timeline.sites.push(LaunchSite {
@@ -240,6 +299,8 @@ impl TimelineBuilder {
                 stack,
                 source,
                 waiter: None,
+                size,
+                is_unsampled: key.unsampled.is_some(),
             });
             self.timeline.sites.len() as u32 - 1
         })

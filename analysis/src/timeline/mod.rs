@@ -4,20 +4,22 @@ mod builder;
 mod copy_kernels;
 mod names;
 mod parking;
+mod samples;
 mod stack_table;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use gputrace_core::{CallClass, Category, Counters, Direction, Queue, ThreadId};
+use gputrace_core::{CallClass, Category, Counters, Direction, Queue, ThreadId, Timed};
 
-use crate::stats;
+use crate::estimator::{Size, Stratum};
 pub use builder::TimelineBuilder;
 pub use names::NameId;
 use names::NameTable;
 use parking::Parked;
 pub use parking::ParkingFile;
+pub use samples::{Barrier, Evidence, Samples, SiteEstimate};
 pub use stack_table::{OpSource, StackIndex, StackTable};
 
 const NO_LAUNCH: u64 = u64::MAX;
@@ -45,6 +47,10 @@ pub struct LaunchSite {
     pub source: OpSource,
     /// The thread that seems to have waited for the one that launched it.
     pub waiter: Option<ThreadId>,
+    /// Sizes are told apart only in a sampled trace.
+    pub size: Size,
+    /// The starts and the ends of its operations are estimates.
+    pub is_unsampled: bool,
 }
 
 impl LaunchSite {
@@ -102,21 +108,6 @@ impl Span {
 /// The direction, and whether the host's side is pageable.
 pub type CopyKind = (Direction, bool);
 
-#[derive(Clone, Copy, Default)]
-pub struct CopySums {
-    pub count: u64,
-    pub bytes: u64,
-    pub total_ns: u64,
-}
-
-impl CopySums {
-    pub fn add(&mut self, more: Self) {
-        stats::add(&mut self.count, more.count);
-        stats::add(&mut self.bytes, more.bytes);
-        stats::add(&mut self.total_ns, more.total_ns);
-    }
-}
-
 /// An allocation that failed for lack of memory.
 #[derive(Clone, Copy)]
 pub struct FailedAllocation {
@@ -148,6 +139,8 @@ pub struct ProcessTimeline {
     pub failed_allocations: Vec<FailedAllocation>,
     /// When the driver compiled or loaded code, in order.
     pub code_loads: Vec<u64>,
+    /// `None` if every launch was timed.
+    pub samples: Option<Samples>,
     /// While this is set, `ops`, `spans` and `frames` are empty.
     pub parked: Option<Parked>,
     pub call_count: u64,
@@ -164,6 +157,69 @@ impl ProcessTimeline {
     #[inline]
     pub fn site(&self, op: CompactOp) -> &LaunchSite {
         &self.sites[op.site as usize]
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        self.samples.is_some()
+    }
+
+    /// Whether so few launches have a sample that nothing can be said of when the GPU was busy.
+    pub fn has_too_few_samples(&self) -> bool {
+        self.samples.as_ref().is_some_and(|samples| samples.unknown_ops * 2 > self.op_count() as u64)
+    }
+
+    /// `None` if it was not.
+    #[inline]
+    pub fn timed(&self, op: CompactOp) -> Option<Timed> {
+        let Some(samples) = &self.samples else { return Some(Timed::EXACTLY) };
+        let timed = || samples.timed.get(&(op.start, op.site)).copied().unwrap_or(Timed::EXACTLY);
+        (!self.site(op).is_unsampled).then(timed)
+    }
+
+    /// `None` if it was timed.
+    #[inline]
+    pub fn estimate_of(&self, op: CompactOp) -> Option<&SiteEstimate> {
+        self.samples.as_ref().filter(|_| self.site(op).is_unsampled)?.by_site.get(op.site as usize)
+    }
+
+    /// Its duration, but for one that was not timed its samples' mean, whatever it was fitted to. `None` if unknown.
+    #[inline]
+    pub fn own_time_ns(&self, op: CompactOp) -> Option<u64> {
+        match self.estimate_of(op) {
+            Some(estimate) => estimate.each.map(|each| each.mean_ns.round() as u64),
+            None => Some(op.duration_ns()),
+        }
+    }
+
+    /// By site.
+    pub fn strata(&self, ops: &[CompactOp]) -> Vec<Stratum> {
+        let mut strata = vec![Stratum::default(); self.sites.len()];
+        for &op in ops {
+            match self.timed(op) {
+                Some(timed) => strata[op.site as usize].add_timed(op.duration_ns(), timed),
+                None => strata[op.site as usize].add_unsampled(),
+            }
+        }
+        strata
+    }
+
+    pub fn sort_ops(&mut self) {
+        self.copy_sizes.sort_unstable();
+        self.ops.sort_unstable_by_key(|op| (op.start, op.end, op.launched));
+    }
+
+    /// For the copies that were not timed, once they have their places. Each is a launch, a site and bytes.
+    pub fn add_copy_sizes(&mut self, mut copies: Vec<(u64, u32, u64)>) {
+        copies.sort_unstable();
+        for &op in &self.ops {
+            let site = &self.sites[op.site as usize];
+            if site.is_unsampled
+                && site.copy.is_some()
+                && let Ok(at) = copies.binary_search_by_key(&(op.launched, op.site), |&(at, site, _)| (at, site))
+            {
+                self.copy_sizes.push(((op.start, op.end, site.queue), copies[at].2));
+            }
+        }
     }
 
     /// Zero if it is no copy.

@@ -1,8 +1,8 @@
 //! The columns of each table. What does not apply to a row is null.
 
 use gputrace_core::{
-    Detail, Device, Instruction, KernelShape, LossReason, OpKind, Payload, Process, ProcessKey, Slice, Timestamp,
-    Track, Value,
+    Detail, Device, Instruction, KernelShape, LossReason, OpKind, Payload, Process, ProcessKey, Slice, Timed,
+    Timestamp, Track, Value,
 };
 
 use super::table::Cell::{self, Flag, Real, Text};
@@ -74,6 +74,7 @@ impl<'a> Rows<'a> {
                 ("occupancy_pct", Real(shape.and_then(|shape| shape.occupancy).map(|part| f64::from(part) / 100.0))),
                 ("bytes", whole(bytes)),
                 ("direction", Text(copy.map(|copy| copy.direction.name()))),
+                ("sample_weight", whole(op.map(|_| Timed::read(&slice.args).weight))),
                 ("custom_args", Text(args)),
             ],
         )
@@ -106,6 +107,8 @@ impl<'a> Rows<'a> {
                 ("thread", whole(slice.track.thread().map(|thread| thread.0))),
                 ("correlation", whole(call.map(|call| call.correlation.0))),
                 ("class", Text(call.map(|call| call.class.name()))),
+                ("kernel", Text(call.and_then(|call| call.kernel.as_deref()))),
+                ("unsampled", Flag(call.map(|call| call.unsampled.is_some()))),
                 ("bytes", whole(call.and_then(|call| call.bytes))),
                 ("status", Text(call.and_then(|call| call.error.as_deref()))),
                 ("operator", Text(stack.and_then(|stack| stack.operator.as_deref()))),
@@ -180,6 +183,7 @@ impl<'a> Rows<'a> {
             ("pid", whole(Some(self.process.pid))),
             ("name", Text(Some(&self.process.name))),
             ("began_ns", whole(Some(self.process.clock.began.0))),
+            ("sampled_one_in", whole(self.process.sampled_one_in)),
             ("complete", Flag(Some(missing.is_empty()))),
             ("missing", Text(if missing.is_empty() { None } else { Some(missing) })),
         ])

@@ -27,6 +27,7 @@ pub struct Overlay {
     pub steps: Vec<Slice>,
     pub findings: Vec<Slice>,
     /// These join the rows of their tracks.
+    pub gpu_steps: Vec<Slice>,
     pub gpu_ranges: Vec<Slice>,
 }
 
@@ -37,6 +38,7 @@ impl Overlay {
         let kinds = [
             (&self.steps, "step", Some("Steps")),
             (&self.findings, "finding", Some("Findings")),
+            (&self.gpu_steps, "gpu_step", None),
             (&self.gpu_ranges, "gpu_range", None),
         ];
         for (slices, category, row) in kinds {

@@ -203,6 +203,7 @@ fn child(descriptor: &mut Writer, parent: u64, name: &str) {
 
 fn title(category: Category) -> &'static str {
     match category {
+        Category::GpuRange => "Steps (estimated)",
         Category::Overhead => "Tracing and driver overhead",
         Category::Sync => "Synchronisation",
         Category::UnifiedMemory => "Unified memory",

@@ -53,7 +53,8 @@ impl<'a> Job<'a> {
                 .processes
                 .iter()
                 .enumerate()
-                .filter(|(_, one)| one.steps.is_some() == has_steps && one.timeline.parked.is_none());
+                .filter(|(_, one)| one.steps.is_some() == has_steps && one.timeline.parked.is_none())
+                .filter(|(_, one)| !one.timeline.has_too_few_samples());
             let size = |process: &ProcessTrace| process.timeline.ops.len();
             let most = candidates.clone().map(|(_, process)| size(process)).max().unwrap_or(0);
             let chosen = Vec::from_iter(candidates.filter(|(_, one)| has_steps || size(one) * MINOR_PROCESS >= most));
@@ -176,6 +177,10 @@ impl Trace {
         let ops: usize = self.processes.iter().map(|process| process.timeline.op_count()).sum();
         if self.processes.iter().any(|process| !process.timeline.measured.is_empty()) {
             Some("measuring its kernels changed the program's timing")
+        } else if self.processes.iter().all(|one| one.timeline.has_too_few_samples() || one.timeline.op_count() == 0)
+            && ops > 0
+        {
+            Some("too few of its launches were timed")
         } else if self.verdict.lost.saturating_mul(TOLERABLE_LOSS) > ops as u64 {
             Some("what was lost would look like idle time")
         } else {

@@ -26,9 +26,11 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
         wording::duration(stats::median(singles.iter().map(|run| run.op.duration_ns()))),
     );
     let remedy = "Replay them as a graph, as torch.compile(mode=\"reduce-overhead\") does. Or fuse kernels, \
-                  or take a larger batch. Tracing slows every launch, so an untraced run gains somewhat less.";
+                  or take a larger batch.";
+    let is_slowed = !model.process.timeline.is_sampled();
+    let caveat = if is_slowed { " Tracing slows every launch, so an untraced run gains somewhat less." } else { "" };
     Some(Finding {
-        remedy: remedy.into(),
+        remedy: [remedy, caveat].concat(),
         gain_ns: gain.ns,
         ..Finding::new(FindingKind::LaunchBound, model.process, (middle.start, middle.end), text)
     })

@@ -27,7 +27,7 @@ pub struct StuckCollective {
     pub group: Option<Vec<u32>>,
     /// Those in the trace that had not come to it.
     pub missing_ranks: Vec<u32>,
-    /// Those whose last launches were not timed.
+    /// Those whose last launches were not timed, so that they may have come to it or not.
     pub unknown_ranks: Vec<u32>,
     /// Those of its group that have no trace.
     pub absent_ranks: Vec<u32>,
@@ -63,7 +63,8 @@ impl LastState {
             rank: info.process.rank,
             used_a_gpu: process.timeline.call_count > 0 || !info.process.libraries.is_empty(),
             ends_untimed: info.summary.as_ref().is_none_or(EndMarker::outlasts_its_windows)
-                || !crate::report::ending::last_launches(process).is_empty(),
+                || !crate::report::ending::last_launches(process).is_empty()
+                || oldest.is_some_and(|work| work.among.iter().any(|suspect| is_collective(&suspect.name))),
             waits_in,
         }
     }
