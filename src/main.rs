@@ -25,6 +25,7 @@ mod report;
 mod signal_set;
 mod simulate;
 mod text;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -35,6 +36,7 @@ use cli::Command;
 
 fn main() -> ExitCode {
     let status = match Command::parse() {
+        Command::Watch(args) => watch::run(&args),
         Command::Record(args) => record::run(&args),
         Command::Start(which) => control::start(&which),
         Command::Stop(which) => control::stop(&which),

@@ -9,6 +9,7 @@ mod recording;
 mod simulation;
 mod thread_trace;
 mod values;
+mod watching;
 mod windows;
 
 use std::path::PathBuf;
@@ -21,12 +22,15 @@ pub use reading::AttArgs;
 pub use reading::{By, CutArgs, DiffArgs, ExportArgs, Format, MergeArgs, OpenArgs, ReportArgs, UI_PORT};
 pub use recording::{DoctorArgs, Probe, RecordArgs};
 pub use simulation::{End, Fault, SimulateArgs};
+pub use watching::WatchArgs;
 
 /// Traces GPU programs, unchanged, into files that open in Perfetto.
 #[derive(Parser)]
 #[command(name = "gputrace", version)]
 pub enum Command {
-    /// Run a program and record its GPU work, and that of its children
+    /// Run a job with tracing that is cheap enough to leave on, and save a trace when it stalls or slows down
+    Watch(Box<WatchArgs>),
+    /// Run a program and record all of its GPU work, and that of its children
     Record(Box<RecordArgs>),
     /// Open a window in a running recording
     Start(RecordingChoice),

@@ -134,6 +134,6 @@ fn flush_period(text: &str) -> Result<Duration, String> {
 }
 
 /// Absolute, because the program may change its folder before it starts CUDA.
-fn library_path(text: &str) -> std::io::Result<PathBuf> {
+pub fn library_path(text: &str) -> std::io::Result<PathBuf> {
     std::path::absolute(text)
 }

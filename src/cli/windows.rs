@@ -86,7 +86,7 @@ impl WindowArgs {
     }
 }
 
-fn positive_time(text: &str) -> Result<Duration, String> {
+pub fn positive_time(text: &str) -> Result<Duration, String> {
     let time = time(text)?;
     if time.is_zero() { Err("give a time longer than zero".into()) } else { Ok(time) }
 }
@@ -114,7 +114,7 @@ fn duty_cycle(text: &str) -> Result<Trigger, String> {
     }
 }
 
-fn dump_condition(text: &str) -> Result<DumpCondition, String> {
+pub fn dump_condition(text: &str) -> Result<DumpCondition, String> {
     if let Some((name, limit)) = text.strip_prefix("range:").and_then(|rest| rest.rsplit_once('>')) {
         Ok(DumpCondition::SlowRange(range_name(name.trim_end())?, time(limit.trim())?))
     } else if let Some(limit) = text.strip_prefix("stall:") {
@@ -124,7 +124,7 @@ fn dump_condition(text: &str) -> Result<DumpCondition, String> {
     }
 }
 
-fn file_size(text: &str) -> Result<u64, String> {
+pub fn file_size(text: &str) -> Result<u64, String> {
     let size = bytes(text)?;
     if size >= SMALLEST_FILE_BYTES { Ok(size) } else { Err("give a size of 64K or more".into()) }
 }

@@ -1,6 +1,6 @@
 //! Runs the program with its own stdin and stdout, and outlives the signals that are meant for it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
@@ -36,15 +36,8 @@ pub fn run(command: &[OsString], environment: Vec<(&str, OsString)>, tick: &mut 
     let Some((program, arguments)) = command.split_first() else {
         return Err(Error::new("no program was given", "Put it after `--`."));
     };
-    let failed = |error: std::io::Error| {
-        let remedy = match error.kind() {
-            ErrorKind::NotFound => "Check its spelling and PATH, and a script's #! line.",
-            _ => "Check that it is a program and has the x permission.",
-        };
-        Error::new(format!("cannot run {}: {error}", program.display()), remedy)
-    };
     let signals = Caught::from_now_on();
-    let mut child = Command::new(program).args(arguments).envs(environment).spawn().map_err(failed)?;
+    let mut child = Command::new(program).args(arguments).envs(environment).spawn().map_err(|error| cannot_run(program, &error))?;
     let _relay = signals.relay_to(Pid::from_child(&child));
     let pid = child.id();
     let status = std::thread::scope(|scope| {
@@ -62,4 +55,12 @@ pub fn run(command: &[OsString], environment: Vec<(&str, OsString)>, tick: &mut 
     });
     // With SIGCHLD ignored, the kernel keeps no status.
     Ok(Exit { pid, status: status.unwrap_or_default() })
+}
+
+pub fn cannot_run(program: &OsStr, error: &std::io::Error) -> Error {
+    let remedy = match error.kind() {
+        ErrorKind::NotFound => "Check its spelling and PATH, and a script's #! line.",
+        _ => "Check that it is a program and has the x permission.",
+    };
+    Error::new(format!("cannot run {}: {error}", program.display()), remedy)
 }

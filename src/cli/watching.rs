@@ -1,0 +1,60 @@
+//! The options of `watch`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+use gputrace_core::{Config, DumpCondition, GraphMode, Sampling};
+
+use super::recording::library_path;
+use super::windows::{dump_condition, file_size, positive_time};
+
+#[derive(Args)]
+pub struct WatchArgs {
+    /// The trace to write at the end, beside which the dumps go. It may have %p (pid), %h (host) or %q{VAR} in it
+    #[arg(short, long, value_name = "FILE", default_value = "gputrace.pftrace", value_parser = super::values::output())]
+    pub output: PathBuf,
+
+    /// Keep this much of the recent past
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = positive_time)]
+    ring: Duration,
+
+    /// The most that each process's ring may take; the oldest events go first
+    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = file_size)]
+    max_size: u64,
+
+    /// Save a dump when a range is slow ('range:decode>80ms') or nothing moves (stall:10s); may be repeated
+    #[arg(long, value_name = "WHEN", value_parser = dump_condition)]
+    dump_on: Vec<DumpCondition>,
+
+    /// The most dumps to save by itself; 0 for none
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    pub max_dumps: u32,
+
+    /// Time about one short kernel in this many
+    #[arg(long, value_name = "N", default_value_t = Sampling::default().one_in, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    sample: u32,
+
+    /// The CUPTI library for `gputrace start` to load, or its folder
+    #[arg(long, value_name = "PATH", value_parser = library_path)]
+    cupti: Option<PathBuf>,
+
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+impl WatchArgs {
+    pub fn config(&self) -> Config {
+        Config {
+            sampling: Some(Sampling { one_in: self.sample }),
+            graphs: GraphMode::Whole,
+            ring: Some(self.ring),
+            max_bytes: Some(self.max_size),
+            dump_on: self.dump_on.clone(),
+            cupti: self.cupti.clone(),
+            ..Config::default()
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The variables that bring the agent and its plan into the program.
+
+use std::ffi::OsString;
+
+use gputrace_agent::injection;
+use gputrace_core::{Error, Notice, Result};
+use gputrace_run_folder::Plan;
+
+use crate::agent_library;
+
+pub fn for_program(plan: &Plan, command: &[OsString], show: &dyn Fn(&Notice)) -> Result<Vec<(&'static str, OsString)>> {
+    let agent = agent_library::unpack()?;
+    let plan_json = serde_json::to_string(plan)
+        .map_err(|error| Error::new(format!("cannot pass the options on: {error}"), "Use paths that are UTF-8."))?;
+    let mut environment =
+        vec![(Plan::VARIABLE, OsString::from(plan_json)), (Plan::AGENT_VARIABLE, agent.clone().into())];
+    environment.extend(injection::environment(&agent));
+    #[cfg(feature = "cuda")]
+    environment.extend(command.first().and_then(|program| super::preload::environment(program, &agent)));
+    if let Some(variable) = injection::taken_by_another_tool(&agent) {
+        let problem = format!("{variable} named another tool, which will now see nothing");
+        show(&Notice::warning(Error::new(problem, "Run one tracer at a time.")));
+    }
+    Ok(environment)
+}
