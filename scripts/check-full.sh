@@ -18,6 +18,7 @@ cargo run --locked --release -p gputrace-bench --example att -- "$GPUTRACE_TEST_
 cargo build --release --locked -p gputrace-bench --example ranks
 python3 -B bench/ranks.py "$PWD/target/release/gputrace" target/release/examples/ranks
 bench/simulate.sh "$PWD/target/release/gputrace"
+python3 -B bench/watch_flat.py "$PWD/target/release/gputrace"
 for release in 6.3 7.2; do bench/rocm.sh "$PWD/target/release/gputrace" 9 $release; done
 python3 -B bench/nsight.py "$PWD/target/release/gputrace" "$GPUTRACE_TEST_DATA/traces/nsys-two-gpus/before.sqlite"
 python3 bench/report.py "$PWD/target/release/gputrace" target/tools/consumers/bin/python \

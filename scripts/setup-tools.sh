@@ -11,6 +11,7 @@
 #   roctx     AMD's ROCTx library, from Debian
 #   consumers HolisticTraceAnalysis, DuckDB and OpenTelemetry's protobuf classes, to read the exports
 #   pythons   CPython 3.9 to 3.13 and a free-threaded build, from conda-forge (needs micromamba)
+#   prometheus  the Prometheus server and promtool, from Debian
 #   lint      ruff, mypy and pytest, tree-sitter to find import circles, and hatchling for the wheel
 # A part that cannot be had is reported, and its tests are skipped. In CI it is an error, but for rocm7:
 # that suite moves.
@@ -143,6 +144,18 @@ pythons() {
   micromamba create -q -y -p "$PWD/3.13t" -c conda-forge python=3.13 python-freethreading
 }
 
+# Unpacked, and not installed, which would start a service. conda-forge's has no promtool, and Debian 13 packs that apart.
+prometheus() {
+  mkdir -p apt/{lists,cache/archives}/partial
+  own=(-qq -o Dir::State::Lists="$PWD/apt/lists" -o Dir::Cache="$PWD/apt/cache" -o Acquire::Languages=none -o APT::Sandbox::User="$(id -un)")
+  apt-get "${own[@]}" update
+  apt-get "${own[@]}" download prometheus $(apt-cache "${own[@]}" pkgnames promtool)
+  for package in *.deb; do dpkg -x "$package" root; done
+  mv root/usr/bin .
+  rm -r apt root ./*.deb
+  test -x bin/promtool
+}
+
 lint() {
   python3 -m venv .
   bin/pip -q --disable-pip-version-check install ruff==0.14.0 mypy==1.18.2 pytest==8.4.2 hatchling==1.27.0 \
@@ -150,7 +163,7 @@ lint() {
 }
 
 status=0
-for part in ${@:-perfetto browser nvidia nvperf rocm rocm7 hip roctx consumers pythons lint}; do
+for part in ${@:-perfetto browser nvidia nvperf rocm rocm7 hip roctx consumers pythons prometheus lint}; do
   recipe=$(declare -f "$part" | sha256sum)
   [[ $(cat "$tools/$part/.ready" 2>/dev/null) == "$recipe" ]] && continue
   echo "setting up $part"

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gputrace_core::spool::Spool;
-use gputrace_core::{Error, Result};
-use gputrace_run_folder::{Run, process_exists};
+use gputrace_core::{Error, Result, Schedule, Timestamp};
+use gputrace_run_folder::{Moment, Run, process_exists};
+use gputrace_writer::Pin;
 
 use crate::cli::{DumpArgs, RecordingChoice};
 use crate::exit_status::BAD_INPUT;
@@ -18,7 +19,12 @@ const ANSWER_WAIT: Duration = Duration::from_secs(5);
 
 pub fn start(which: &RecordingChoice) -> Result<u8> {
     for run in choose(which)? {
-        let processes = order(&run, true)?;
+        let asked_at = run.plan.clock.now();
+        let answered = order(&run, true);
+        if run.plan.config.sampling.is_some() {
+            pin_window(&run, asked_at)?;
+        }
+        let processes = answered?;
         let who =
             if processes == 0 { "once the program starts its GPU".into() } else { text::counted(processes, "process") };
         text::say(&format!("recording {who}"));
@@ -28,22 +34,52 @@ pub fn start(which: &RecordingChoice) -> Result<u8> {
 
 pub fn stop(which: &RecordingChoice) -> Result<u8> {
     let runs = choose(which)?;
+    let mut windows = Vec::new();
     for run in &runs {
+        let now = run.plan.clock.now();
+        windows.push(run.plan.window().map(|window| Pin { until: window.until.min(now), ..window }));
         order(run, false)?;
     }
-    // A pipe can take only the final trace.
-    let rename = |path: &Path| if output::is_special(path) { output::numbered(path, "dump") } else { path.into() };
-    Ok(runs.iter().map(|run| save(run, "gputrace stop", &rename)).max().unwrap_or(0))
+    Ok(runs.iter().zip(windows).map(|(run, window)| save_at_stop(run, window)).max().unwrap_or(0))
+}
+
+/// It begins only now, when every process times all its work. The rings keep it until `stop` has saved it.
+fn pin_window(run: &Run, asked_at: Timestamp) -> Result<()> {
+    let plan = &run.plan;
+    if plan.window().is_some_and(|open| open.until > asked_at) {
+        return Ok(());
+    }
+    let until = asked_at.plus(Schedule::LONGEST_WATCHED_WINDOW.as_nanos() as u64);
+    plan.set_window(Some(Pin { from: plan.clock.now(), until }))
+        .map_err(|error| output::unwritable(plan.folder(), &error))
+}
+
+fn save_at_stop(run: &Run, window: Option<Pin>) -> u8 {
+    if run.plan.config.sampling.is_none() {
+        // A pipe can take only the final trace.
+        let rename = |path: &Path| if output::is_special(path) { output::numbered(path, "dump") } else { path.into() };
+        return save(run, Moment::Now, "gputrace stop", &rename);
+    }
+    let Some(window) = window else {
+        text::say("no window was open. `gputrace start` opens one, and `gputrace dump` saves the ring.");
+        return 0;
+    };
+    // Not to the output, which the ring replaces at the end.
+    let status = save(run, Moment::Window(window), "gputrace stop", &|path| output::numbered(path, "window"));
+    if status == 0 {
+        let _ = run.plan.set_window(None);
+    }
+    status
 }
 
 pub fn dump(args: &DumpArgs) -> Result<u8> {
     let chosen = args.output.as_deref().map(output::checked).transpose()?;
     let rename = |path: &Path| chosen.clone().unwrap_or_else(|| output::numbered(path, "dump"));
-    Ok(choose(&args.which)?.iter().map(|run| save(run, "gputrace dump", &rename)).max().unwrap_or(0))
+    Ok(choose(&args.which)?.iter().map(|run| save(run, Moment::Now, "gputrace dump", &rename)).max().unwrap_or(0))
 }
 
-fn save(run: &Run, command: &str, rename: &dyn Fn(&Path) -> PathBuf) -> u8 {
-    let saved = run.snapshot(format!("`{command}` asked for it"), rename);
+fn save(run: &Run, moment: Moment, command: &str, rename: &dyn Fn(&Path) -> PathBuf) -> u8 {
+    let saved = run.snapshot(moment, &format!("`{command}` asked for it"), rename);
     if saved.processes.is_empty() && saved.failures.is_empty() {
         text::say("no trace was written: the program has not started its GPU yet");
     } else {
@@ -100,7 +136,7 @@ fn choose(which: &RecordingChoice) -> Result<Vec<Run>> {
                 "no recording of yours{} is running on this host",
                 which.pid.map(|pid| format!(" with pid {pid}")).unwrap_or_default()
             ),
-            "Start one with `gputrace record`, and run this as the same user, in the same container.",
+            "Start one with `gputrace watch` or `record`, and run this as the same user, in the same container.",
         )),
         count if count > 1 && !which.all => {
             let listed =

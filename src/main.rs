@@ -11,6 +11,7 @@ mod doctor;
 mod drafts;
 mod exit_status;
 mod export;
+mod http;
 mod input;
 mod library_files;
 mod merge;

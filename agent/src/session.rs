@@ -150,7 +150,7 @@ fn watch_endings() {
     exec::watch();
 }
 
-/// Its notices and alarms go to the CLI, if there is one.
+/// Its notices, alarms and metrics go to the CLI, if there is one.
 fn new_recorder(tracing: Tracing, process: Process, client: Option<Arc<Client>>, file: Option<PartFile>) -> Recorder {
     let key = process.key;
     let mut recorder = Recorder::new(tracing, process, file);
@@ -159,7 +159,9 @@ fn new_recorder(tracing: Tracing, process: Process, client: Option<Arc<Client>>,
         Some(client) => {
             let for_notices = client.clone();
             writer.on_notice = Box::new(move |notice| for_notices.post(notice).unwrap_or_else(|_| complain(notice)));
-            writer.on_alarm = Box::new(move |alarm| _ = client.raise(key, alarm));
+            let for_metrics = client.clone();
+            writer.on_metrics = Box::new(move |metrics| for_metrics.set_metrics(key, metrics));
+            writer.on_alarm = Box::new(move |alarm| _ = client.raise(alarm));
         }
         None => writer.on_notice = Box::new(|notice| complain(&format_args!("warning: {notice}"))),
     }

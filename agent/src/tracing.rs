@@ -33,7 +33,7 @@ impl Tracing {
         let tracers = Arc::new(Tracers::new(inbox.clone()));
         let collector = Arc::new(SpoolCollector {
             producer: Producer::new(spool.clone(), wake.clone()),
-            gate: Gate::new(&config.schedule, clock, spool.clone(), &tracers, wake.clone()),
+            gate: Gate::new(&config, clock, spool.clone(), &tracers, wake.clone()),
             inbox,
         });
         let controlled = collector.clone();

@@ -105,6 +105,7 @@ impl Output {
         for unfinished in &mut marker.unfinished {
             unfinished.launched = clock.correct(unfinished.launched);
         }
+        marker.whole_run.take_if(|_| edit.cut.is_some());
         marker.totals = self.totals.totals();
         marker.unmatched_ops = marker.unmatched_ops.min(marker.totals.gpu_ops);
         marker

@@ -3,11 +3,18 @@
 
 mod coverage;
 mod estimator;
+mod live_steps;
+mod period;
+mod range_names;
 mod running_totals;
+mod stats;
 mod verdict;
+mod whole_run;
 
+pub use live_steps::{LiveStep, LiveSteps};
 pub use running_totals::{RunningTotals, merge_kernels};
 pub use verdict::{Fault, Timing, UnfinishedWork, Verdict};
+pub use whole_run::whole_run_totals;
 
 #[cfg(feature = "reports")]
 mod align;
@@ -40,8 +47,6 @@ mod nesting;
 #[cfg(feature = "reports")]
 mod overview;
 #[cfg(feature = "reports")]
-mod period;
-#[cfg(feature = "reports")]
 mod process_table;
 #[cfg(feature = "reports")]
 mod range_work;
@@ -53,8 +58,6 @@ mod sampled;
 mod search;
 #[cfg(feature = "reports")]
 mod short_names;
-#[cfg(feature = "reports")]
-mod stats;
 #[cfg(feature = "reports")]
 mod steady_state;
 #[cfg(feature = "reports")]
@@ -98,8 +101,8 @@ pub use report::job::{
 #[cfg(feature = "reports")]
 pub use report::{
     Cause, CauseKind, CauseTotal, CopyTotal, DeviceReport, Gap, GpuCost, KernelReport, LastCall, OperatorPart,
-    OperatorReport, ProcessReport, RangeReport, Report, SlowStep, StackReport, Steady, StepsReport, Totals,
-    WindowReport,
+    OperatorReport, ProcessReport, RangeReport, Report, SlowStep, StackReport, Steady, StepsReport, Totals, WholeRun,
+    WholeRunDevice, WholeRunKernel, WindowReport,
 };
 #[cfg(feature = "reports")]
 pub use short_names::shortened;

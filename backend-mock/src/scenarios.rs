@@ -11,13 +11,14 @@ const MILLISECOND: u64 = 1_000_000;
 
 pub type Scenario = fn(&dyn Driver, u64);
 
-pub const ALL: [(&str, Scenario); 6] = [
+pub const ALL: [(&str, Scenario); 7] = [
     ("steps", steps),
     ("flood", flood),
     ("threads", threads),
     ("names", names),
     ("forks", forks),
     ("unmarked", unmarked),
+    ("odd-kernels", odd_kernels),
 ];
 
 fn step(driver: &dyn Driver, thread: &mut HostThread, name: &str, kernels: u64, pause_ns: u64) {
@@ -61,6 +62,19 @@ fn unmarked(driver: &dyn Driver, count: u64) {
         }
         driver.call(thread, &Call::Synchronize);
     }
+}
+
+/// Each has a stream of its own, and a name that would break out of quotes. Then it sleeps until it is killed.
+fn odd_kernels(driver: &dyn Driver, count: u64) {
+    let thread = &mut HostThread::current();
+    for stream in 0..count as u32 {
+        let name = format!("a\"}} 1\nforged{{b=\"\\ é {stream}");
+        driver.call(
+            thread,
+            &Call::Launch { kernel: Name::new(&name), queue: Queue { device: 0, stream }, duration_ns: 100 },
+        );
+    }
+    thread.spend(u64::MAX);
 }
 
 fn threads(driver: &dyn Driver, count: u64) {

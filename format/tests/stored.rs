@@ -142,6 +142,7 @@ fn full_header() -> Batch {
         args: Args::NONE,
     };
     let handover = Handover {
+        earlier_totals: None,
         lost,
         edges: 8,
         window_opened: Some(Timestamp(9)),
@@ -191,6 +192,7 @@ fn full_end_marker() -> EndMarker {
         queued: vec![Queued { name: "next".into(), count: 38 }],
     };
     EndMarker {
+        whole_run: None,
         at: Timestamp(20),
         ending: Ending::Died("was killed".into()),
         totals,

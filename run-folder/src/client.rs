@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use gputrace_core::{Notice, Process, ProcessKey};
-use gputrace_writer::{Alarm, OwnFolder, PartFile, PartFolder};
+use gputrace_writer::{Alarm, OwnFolder, PartFile, PartFolder, Pin, ProcessMetrics};
 
 use crate::keeper::Keeper;
 use crate::messages::{self, LONG_WAIT, Request, SHORT_WAIT};
@@ -57,8 +57,14 @@ impl Client {
     }
 
     /// Asks the recorder for a dump.
-    pub fn raise(&self, key: ProcessKey, alarm: &Alarm) -> io::Result<()> {
-        self.plan.raise(key, alarm).or_else(|_| self.ask(Request::Raise(key, alarm.clone())).map(drop))
+    pub fn raise(&self, alarm: &Alarm) -> io::Result<()> {
+        self.plan.raise(alarm).or_else(|_| self.ask(Request::Raise(alarm.clone())).map(drop))
+    }
+
+    pub fn set_metrics(&self, key: ProcessKey, metrics: ProcessMetrics) {
+        if self.plan.set_metrics(key, &metrics).is_err() {
+            self.tell(Request::Metrics(key, Box::new(metrics)), None);
+        }
     }
 
     /// Says that the calling process will be missing from the trace.
@@ -111,6 +117,10 @@ impl PartFolder for Client {
     fn remove(&self, path: &Path) {
         OwnFolder.remove(path);
         self.tell(Request::Remove(name_of(path)), None);
+    }
+
+    fn pins(&self) -> Vec<Pin> {
+        self.plan.pins()
     }
 }
 

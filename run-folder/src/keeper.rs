@@ -139,7 +139,8 @@ impl Keeper {
                 state.parts.remove(&name);
             }
             Request::Describe(info) => state.describe(*info)?,
-            Request::Raise(key, alarm) => state.run.plan.raise(key, &alarm)?,
+            Request::Raise(alarm) => state.run.plan.raise(&alarm)?,
+            Request::Metrics(key, metrics) => state.run.plan.set_metrics(key, &metrics)?,
             Request::Post(notice) => state.run.plan.post(&notice)?,
             Request::NotTraced(gap) => state.add_gap(gap),
             Request::Ping => {}

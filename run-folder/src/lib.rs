@@ -32,4 +32,5 @@ pub use pattern::OutputPattern;
 pub use plan::{PartInfo, Plan};
 pub use run::Run;
 pub use server::Server;
+pub use snapshot::Moment;
 pub use stale_spools::{remove_abandoned_folders, remove_stale_spools};

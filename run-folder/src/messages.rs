@@ -11,7 +11,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
 use gputrace_core::{Notice, ProcessKey};
-use gputrace_writer::Alarm;
+use gputrace_writer::{Alarm, ProcessMetrics};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
     SocketAddrAny, recvmsg, sendmsg, sendmsg_addr,
@@ -34,7 +34,8 @@ pub enum Request {
     Open(String),
     Remove(String),
     Describe(Box<PartInfo>),
-    Raise(ProcessKey, Alarm),
+    Raise(Alarm),
+    Metrics(ProcessKey, Box<ProcessMetrics>),
     Post(Notice),
     /// Says why the sender is not in the trace.
     NotTraced(Notice),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use gputrace_core::spool::{Spool, WriterStatus};
 use gputrace_core::{Batch, Error, Result, Timestamp};
 use gputrace_importers::PerfettoReader;
-use gputrace_writer::{Alarm, Generations, Interruption, UnfinishedTrace, excerpt, salvage};
+use gputrace_writer::{Generations, Interruption, Stretch, UnfinishedTrace, excerpt, salvage};
 
 use crate::host::process_exists;
 use crate::plan::{PartInfo, Plan};
@@ -62,6 +62,14 @@ pub fn files_of(plan: &Plan, info: &PartInfo) -> Generations {
     Generations::open(&if finished.exists() { finished } else { plan.part_path(info.process.key) })
 }
 
+/// What sets a dump apart from a process's last trace.
+#[derive(Clone, Copy)]
+pub struct Copied {
+    /// The start of the window that it is limited to.
+    pub since: Option<Timestamp>,
+    pub until: Timestamp,
+}
+
 /// Makes a whole trace at `target` of a process that may still be writing. `interruption` is for one with no end marker, and
 /// `status` must be no later than `files`.
 pub fn copy(
@@ -70,26 +78,27 @@ pub fn copy(
     files: &mut Generations,
     mut status: WriterStatus,
     interruption: Interruption,
-    copied_at: Option<Timestamp>,
+    copied: Option<Copied>,
     target: &Path,
 ) -> Result<Part> {
-    let spool = plan.spool_of(info);
+    let spool = plan.spool_of(info).filter(|_| !files.is_past());
     let draft = target.with_extension("draft");
     if matches!(interruption, Interruption::Unresponsive(_)) && plan.config.schedule != Default::default() {
         // A window may have opened of which the file knows nothing.
         status.settled_at = Default::default();
     }
     files.copy_to(&draft).map_err(|error| unwritable(&draft, error))?;
-    let mut until = None;
+    let since = copied.and_then(|copied| copied.since);
+    let mut until = since.and(copied).map(|copied| copied.until);
     if end_marker(&draft)?.is_none() {
-        if let Interruption::Dumped(Alarm { at, .. }) = interruption {
+        if let Interruption::Dumped { at, .. } = interruption {
             until = Some(at);
         }
         salvage(&draft, UnfinishedTrace { process: info.process.clone(), interruption, spool, status }, &plan.config)?;
     }
     let whole = target.with_extension("whole");
     let _ = fs::remove_file(&whole);
-    let last = excerpt(&draft, until, copied_at, &whole)?;
+    let last = excerpt(&draft, Stretch { since, until }, copied.map(|copied| copied.until), &whole)?;
     fs::rename(whole, target).and_then(|()| fs::remove_file(draft)).map_err(|error| unwritable(target, error))?;
     Ok(Part { path: target.into(), output: info.output.clone().into(), last })
 }

@@ -1,7 +1,9 @@
 //! What the CLI and the agents tell each other: a plan through the environment, and files in the run's folder.
 //!
 //! For each process the folder has `KEY.part`, its trace so far, and `KEY.info`. A `HASH.notice` is a message for
-//! the CLI to show at once; processes with the same message make the same file. A `KEY.alarm` asks it for a dump.
+//! the CLI to show at once; processes with the same message make the same file. A `TIME.alarm` asks it for a dump,
+//! and pins that time in every ring until it is answered. So does the `.window` of a watched job. A `KEY.metrics` has
+//! a process's latest figures for Prometheus.
 //! The `.order` is the last `gputrace start` or `stop`, for processes that have yet to begin. A `HASH.gap` is
 //! something that the run lacks, and that none of its parts knows of.
 
@@ -13,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use gputrace_core::spool::{Order, Spool};
 use gputrace_core::{Clock, Config, Notice, Process, ProcessKey};
-use gputrace_writer::Alarm;
+use gputrace_writer::{Alarm, AlarmKind, Pin, ProcessMetrics};
 use rustix::fs::Access;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -22,6 +24,11 @@ use tempfile::TempDir;
 use crate::pattern::OutputPattern;
 use crate::spools::OwnSpool;
 use crate::{drafts, output};
+
+/// Each can cost a ring's worth of disk, for good if the recorder has been killed.
+const MAX_ALARMS_WAITING: usize = 12;
+/// Of those, this many are left for stalls.
+const ROOM_FOR_STALLS: usize = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
@@ -106,13 +113,45 @@ impl Plan {
         parts
     }
 
-    pub(crate) fn raise(&self, key: ProcessKey, alarm: &Alarm) -> io::Result<()> {
-        self.publish(key.0, "alarm", alarm)
+    pub(crate) fn raise(&self, alarm: &Alarm) -> io::Result<()> {
+        let left_free = if alarm.kind == AlarmKind::Stall { 0 } else { ROOM_FOR_STALLS };
+        let waiting = self.alarms();
+        if waiting.len() + left_free >= MAX_ALARMS_WAITING || waiting.iter().any(|other| other.covers(alarm)) {
+            return Ok(());
+        }
+        self.publish(alarm.at.0, "alarm", alarm)
     }
 
-    /// Each process's latest.
+    /// Those that have not been answered, the oldest first.
     pub fn alarms(&self) -> Vec<Alarm> {
-        self.read_all("alarm")
+        let mut alarms = self.read_all::<Alarm>("alarm");
+        alarms.sort_by_key(|alarm| alarm.at);
+        alarms
+    }
+
+    pub fn dismiss(&self, alarm: &Alarm) {
+        let _ = std::fs::remove_file(self.path(alarm.at.0, "alarm"));
+    }
+
+    /// The window of a watched job that has yet to be saved.
+    pub fn window(&self) -> Option<Pin> {
+        read(&self.path(0, "window"))
+    }
+
+    pub fn set_window(&self, window: Option<Pin>) -> io::Result<()> {
+        self.publish(0, "window", &window)
+    }
+
+    pub(crate) fn pins(&self) -> Vec<Pin> {
+        self.alarms().iter().map(Alarm::pin).chain(self.window()).collect()
+    }
+
+    pub(crate) fn set_metrics(&self, key: ProcessKey, metrics: &ProcessMetrics) -> io::Result<()> {
+        self.publish(key.0, "metrics", metrics)
+    }
+
+    pub fn metrics(&self, key: ProcessKey) -> Option<ProcessMetrics> {
+        read(&self.path(key.0, "metrics"))
     }
 
     pub fn give(&self, order: Order) -> io::Result<()> {

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::{self, process_exists};
 use crate::outcome::Outcome;
 use crate::plan::Plan;
+use crate::snapshot::Moment;
 use crate::{destination, drafts, ended, parts, registry, snapshot};
 
 /// The recorder holds a lock on it for as long as it lives. It is an fcntl lock, which a forked child does not keep.
@@ -152,10 +153,10 @@ impl Run {
         ended::forget_the_oldest(&self.plan, program);
     }
 
-    /// Saves what the recording holds so far. `rename` gives the file for each of its outputs.
-    pub fn snapshot(&self, reason: String, rename: &dyn Fn(&Path) -> PathBuf) -> Outcome {
+    /// Saves what the recording holds of that moment. `rename` gives the file for each of its outputs.
+    pub fn snapshot(&self, moment: Moment, reason: &str, rename: &dyn Fn(&Path) -> PathBuf) -> Outcome {
         let _lock = self.lock();
-        snapshot::save(&self.plan, self.gaps(), reason, rename)
+        snapshot::save(&self.plan, self.gaps(), moment, reason, rename)
     }
 
     /// Finishes every process's trace, calls `once_finished`, and writes the outputs under the names that `rename`

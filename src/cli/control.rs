@@ -6,7 +6,7 @@ use clap::Args;
 
 #[derive(Args)]
 pub struct RecordingChoice {
-    /// The pid of `gputrace record` or of a traced process [default: your only recording, or the one in this folder]
+    /// The pid of `gputrace watch`, of `gputrace record` or of a traced process [default: your only recording, or the one in this folder]
     pub pid: Option<u32>,
 
     /// Act on all of your recordings on this host

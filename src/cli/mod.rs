@@ -3,6 +3,7 @@
 mod communication;
 mod control;
 mod launches;
+mod listen;
 pub mod metrics;
 mod reading;
 mod recording;
@@ -32,13 +33,13 @@ pub enum Command {
     Watch(Box<WatchArgs>),
     /// Run a program and record all of its GPU work, and that of its children
     Record(Box<RecordArgs>),
-    /// Open a window in a running recording
+    /// Open a window in a running recording; a watched job then has all its work timed
     Start(RecordingChoice),
     /// Close a running recording's window and write its trace; the program runs on
     Stop(RecordingChoice),
     /// Save what a running recording holds, without pausing the program
     Dump(DumpArgs),
-    /// Finish the trace of a `gputrace record` that was killed
+    /// Finish the trace of a `gputrace watch` or `record` that was killed
     Recover(RecoverArgs),
     /// Say whether a trace is complete, where its time went, and why the GPU waited
     Report(ReportArgs),

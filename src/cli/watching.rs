@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
-use gputrace_core::{Config, DumpCondition, GraphMode, Sampling};
+use gputrace_core::{Config, DumpCondition, Sampling};
 
 use super::recording::library_path;
 use super::windows::{dump_condition, file_size, positive_time};
@@ -24,13 +24,20 @@ pub struct WatchArgs {
     #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = file_size)]
     max_size: u64,
 
-    /// Save a dump when a range is slow ('range:decode>80ms') or nothing moves (stall:10s); may be repeated
+    /// When to save a dump: step:Nx or stall:TIME in place of the default, or 'range:decode>80ms' besides
+    ///
+    /// By default, a dump is saved when a step takes 4 times its usual length, and when the GPU stands still for 10 s,
+    /// or for longer if the job's start-up or its steps would explain that. It may be repeated.
     #[arg(long, value_name = "WHEN", value_parser = dump_condition)]
     dump_on: Vec<DumpCondition>,
 
     /// The most dumps to save by itself; 0 for none
     #[arg(long, value_name = "N", default_value_t = 10)]
     pub max_dumps: u32,
+
+    /// Serve Prometheus metrics on this port of loopback, or on HOST:PORT
+    #[arg(long, value_name = "ADDRESS", value_parser = super::listen::address)]
+    pub listen: Option<String>,
 
     /// Time about one short kernel in this many
     #[arg(long, value_name = "N", default_value_t = Sampling::default().one_in, value_parser = value_parser!(u32).range(1..=1_000_000))]
@@ -49,12 +56,25 @@ impl WatchArgs {
     pub fn config(&self) -> Config {
         Config {
             sampling: Some(Sampling { one_in: self.sample }),
-            graphs: GraphMode::Whole,
             ring: Some(self.ring),
             max_bytes: Some(self.max_size),
-            dump_on: self.dump_on.clone(),
+            dump_on: self.conditions(),
             cupti: self.cupti.clone(),
             ..Config::default()
         }
+    }
+
+    fn conditions(&self) -> Vec<DumpCondition> {
+        if self.max_dumps == 0 {
+            return Vec::new();
+        }
+        let mut conditions = self.dump_on.clone();
+        if !conditions.iter().any(|condition| matches!(condition, DumpCondition::Stall(_))) {
+            conditions.push(DumpCondition::UnusualStall);
+        }
+        if !conditions.iter().any(|condition| matches!(condition, DumpCondition::SlowStep(_))) {
+            conditions.push(DumpCondition::SlowStep(DumpCondition::SLOW_STEP_FACTOR));
+        }
+        conditions
     }
 }

@@ -48,7 +48,7 @@ pub struct WindowArgs {
     #[arg(long, value_name = "TIME", value_parser = positive_time, help_heading = "Flight recorder")]
     ring: Option<Duration>,
 
-    /// Save a copy when a range is slow ('range:decode>80ms') or nothing moves (stall:10s); may be repeated
+    /// Save a copy when a range is slow ('range:decode>80ms'), a step is (step:4x) or nothing moves (stall:10s); may be repeated
     #[arg(long, value_name = "WHEN", value_parser = dump_condition, help_heading = "Flight recorder")]
     dump_on: Vec<DumpCondition>,
 
@@ -119,8 +119,11 @@ pub fn dump_condition(text: &str) -> Result<DumpCondition, String> {
         Ok(DumpCondition::SlowRange(range_name(name.trim_end())?, time(limit.trim())?))
     } else if let Some(limit) = text.strip_prefix("stall:") {
         positive_time(limit).map(DumpCondition::Stall)
+    } else if let Some(factor) = text.strip_prefix("step:") {
+        let factor = factor.strip_suffix('x').and_then(|number| number.parse().ok()).filter(|&factor| factor >= 2);
+        factor.map(DumpCondition::SlowStep).ok_or_else(|| "give a whole factor of 2 or more, as in step:4x".into())
     } else {
-        Err("give 'range:NAME>TIME', in quotes so that the shell leaves the > alone, or stall:TIME".into())
+        Err("give 'range:NAME>TIME', in quotes so that the shell leaves the > alone, stall:TIME, or step:Nx".into())
     }
 }
 

@@ -4,12 +4,11 @@
 mod peer;
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
 
 use gputrace_analysis::Edit;
 use gputrace_core::{Error, ProcessKey, Result};
@@ -18,14 +17,13 @@ use crate::cli::{Format, OpenArgs, UI_PORT};
 use crate::drafts::Drafts;
 use crate::exit_status::BAD_INPUT;
 use crate::export;
+use crate::http::Request;
 use crate::input::Input;
 use crate::text;
 
 const UI: &str = "https://ui.perfetto.dev";
 /// A browser's command line is public, so it gets only this, which leads to the trace for this user alone.
 const START_PATH: &str = "/open";
-const MAX_REQUEST_BYTES: u64 = 16 << 10;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct ServedFile {
     /// Hard to guess, because other users of this machine can reach the port.
@@ -107,24 +105,14 @@ fn start_browser(link: &str) -> bool {
 
 /// Returns whether the whole trace went out.
 fn answer(mut connection: TcpStream, served: &ServedFile) -> io::Result<bool> {
-    connection.set_read_timeout(Some(REQUEST_TIMEOUT))?;
-    let mut head = Vec::new();
-    for line in BufReader::new((&connection).take(MAX_REQUEST_BYTES)).lines() {
-        let line = line?;
-        if line.is_empty() {
-            break;
-        }
-        head.push(line);
-    }
-    let mut words = head.first().map_or("", String::as_str).split(' ');
-    let method = words.next().unwrap_or_default();
-    let path = words.next();
-    if path == Some(START_PATH)
+    let Request { method, path } = Request::read(&connection)?;
+    let method = method.as_str();
+    if path == START_PATH
         && let Some(link) = &served.link
     {
         return send_on(connection, link).map(|()| false);
     }
-    let is_for_the_trace = path == Some(&served.path);
+    let is_for_the_trace = path == served.path;
     let mut respond = |status: &str, bytes: u64| {
         write!(
             connection,

@@ -37,7 +37,8 @@ pub fn run(command: &[OsString], environment: Vec<(&str, OsString)>, tick: &mut 
         return Err(Error::new("no program was given", "Put it after `--`."));
     };
     let signals = Caught::from_now_on();
-    let mut child = Command::new(program).args(arguments).envs(environment).spawn().map_err(|error| cannot_run(program, &error))?;
+    let mut child =
+        Command::new(program).args(arguments).envs(environment).spawn().map_err(|error| cannot_run(program, &error))?;
     let _relay = signals.relay_to(Pid::from_child(&child));
     let pid = child.id();
     let status = std::thread::scope(|scope| {

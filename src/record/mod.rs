@@ -1,9 +1,11 @@
 //! `gputrace record`. It starts the program, watches over it, finishes the traces of the dead and joins the files.
 
 pub mod child;
+mod dumps;
 mod environment;
 #[cfg(feature = "cuda")]
 mod preload;
+pub mod program_file;
 mod signals;
 pub mod summary;
 mod supervisor;

@@ -7,10 +7,11 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use memchr::memmem;
+
+use super::program_file::find;
 
 /// A 64-bit ELF file begins so.
 const MAGIC: &[u8] = b"\x7fELF\x02";
@@ -36,15 +37,6 @@ pub fn environment(program: &OsStr, agent: &Path) -> Option<(&'static str, OsStr
     }
     list.push(agent);
     Some(("LD_PRELOAD", list))
-}
-
-fn find(program: &OsStr) -> Option<PathBuf> {
-    let is_program =
-        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-    if program.as_bytes().contains(&b'/') {
-        return Some(program.into()).filter(is_program);
-    }
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(is_program)
 }
 
 fn calls_cupti(program: &Path) -> std::io::Result<bool> {

@@ -1,6 +1,6 @@
 //! The few lines that end a recording. They come from the end markers, so the trace is not read again.
 
-use gputrace_analysis::merge_kernels;
+use gputrace_analysis::{WholeRun, merge_kernels};
 use gputrace_core::{Config, Ending, KernelTotal, Severity, ThreadTrace, Totals, Trigger};
 use gputrace_run_folder::Outcome;
 
@@ -48,11 +48,17 @@ fn lines(outcome: &Outcome, config: &Config) -> Vec<String> {
         sum(|t| t.ranges),
         outcome.processes.len(),
     ));
-    let kernels = merge_kernels(outcome.totals().flat_map(|totals| totals.kernels.clone()));
-    lines.extend(kernel_lines(&kernels));
-    lines.extend(at_most(busy_lines(outcome).into_iter()));
+    let ends =
+        Vec::from_iter(outcome.processes.iter().filter_map(|last| Some((&last.process, last.summary.as_ref()?))));
+    let whole_run = WholeRun::new(&ends);
+    lines.extend(whole_run.as_ref().map(report::whole_run_heading));
+    let kernels = ends.iter().flat_map(|(_, end)| end.whole_run.as_ref().unwrap_or(&end.totals).kernels.clone());
+    lines.extend(kernel_lines(&merge_kernels(kernels)));
+    if whole_run.is_none() {
+        lines.extend(at_most(busy_lines(outcome).into_iter()));
+    }
     let windowed = outcome.totals().filter(|totals| totals.windows > 0).max_by_key(|totals| totals.windows_ns);
-    if let Some(totals) = windowed {
+    if let Some(totals) = windowed.filter(|_| config.sampling.is_none()) {
         lines.push(report::timed(totals.windows, totals.windows_ns));
     }
     for batch in &outcome.processes {

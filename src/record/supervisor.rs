@@ -1,12 +1,12 @@
-//! What `record` does while the program runs: it shows notices, answers alarms, and clears up after the dead.
+//! What `record` and `watch` do while the program runs: show notices, answer alarms, and clear up after the dead.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use gputrace_core::{Error, Notice, Timestamp};
-use gputrace_run_folder::{Keeper, Run};
-use gputrace_writer::Alarm;
+use gputrace_core::Notice;
+use gputrace_run_folder::{Keeper, Moment, Run};
 
+use super::dumps::Dumps;
 use super::summary;
 use super::untraced::UntracedSearch;
 use crate::{output, text};
@@ -20,9 +20,7 @@ pub struct Supervisor<'a> {
     show: &'a dyn Fn(&Notice),
     shown: HashSet<String>,
     last_round: Instant,
-    dumps_left: u32,
-    /// The last dump holds everything before this.
-    dumped_until: Timestamp,
+    dumps: Dumps,
     /// How many processes were past their last window at the last round.
     spent_before: usize,
     /// And when the trace was last written.
@@ -33,12 +31,11 @@ impl<'a> Supervisor<'a> {
     pub fn new(keeper: &'a Keeper, max_dumps: u32, show: &'a dyn Fn(&Notice)) -> Self {
         Self {
             keeper,
-            untraced: UntracedSearch::new(),
+            untraced: UntracedSearch::new(&keeper.run().plan.config),
             show,
             shown: HashSet::new(),
             last_round: Instant::now(),
-            dumps_left: max_dumps,
-            dumped_until: Timestamp(0),
+            dumps: Dumps::new(max_dumps),
             spent_before: 0,
             spent_when_written: 0,
         }
@@ -71,24 +68,8 @@ impl<'a> Supervisor<'a> {
     }
 
     fn answer_alarms(&mut self, run: &Run) {
-        let alarms = if run.plan.config.dump_on.is_empty() { Vec::new() } else { run.plan.alarms() };
-        let Some(alarm) = alarms.into_iter().filter(|alarm| alarm.at > self.dumped_until).max_by_key(|alarm| alarm.at)
-        else {
-            return;
-        };
-        self.dumped_until = run.plan.clock.now();
-        let Some(left) = self.dumps_left.checked_sub(1) else {
-            let refusal = Error::new("--dump-on was met again, and no more is saved", "Raise --max-dumps for more.");
-            return self.show_once(&Notice::warning(refusal));
-        };
-        self.dumps_left = left;
-        let dump = run.snapshot(alarm.reason.clone(), &|path| output::numbered(path, "dump"));
-        for line in summary::saved(&dump) {
-            text::say(&format!("{line}, because {}", text::printable(&alarm.reason)));
-        }
-        let saved_at = dump.processes.iter().find_map(|last| last.process.copied_at);
-        if let Some(warning) = saved_at.and_then(|at| too_late(&alarm, at, run.plan.config.ring?)) {
-            (self.show)(&Notice::warning(warning));
+        for notice in self.dumps.answer_alarms(run) {
+            self.show_once(&notice);
         }
     }
 
@@ -104,7 +85,7 @@ impl<'a> Supervisor<'a> {
         self.spent_before = spent;
         if is_quiet && spent > self.spent_when_written {
             self.spent_when_written = spent;
-            let outcome = run.snapshot("its window had closed".into(), &|path| path.into());
+            let outcome = run.snapshot(Moment::Now, "its window had closed", &|path| path.into());
             for line in summary::saved(&outcome) {
                 text::say(&format!("{line}; the window has closed, and the program runs on"));
             }
@@ -116,12 +97,4 @@ impl<'a> Supervisor<'a> {
             (self.show)(notice);
         }
     }
-}
-
-/// A dump waits for the one before it, and the ring goes on meanwhile.
-fn too_late(alarm: &Alarm, saved_at: Timestamp, ring: Duration) -> Option<Error> {
-    let late_ns = saved_at.since(alarm.at);
-    let problem =
-        format!("that dump began {} after --dump-on was met, so it may not hold that moment", text::duration(late_ns));
-    (u128::from(late_ns) > ring.as_nanos()).then(|| Error::new(problem, "Give --ring a longer span."))
 }

@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
-use gputrace_core::{Error, Notice};
+use gputrace_core::{Config, Error, Notice};
 use gputrace_run_folder::Keeper;
 
 /// What a process has mapped once it has started a GPU. Tools that only ask about one, as nvidia-smi does, have none.
@@ -15,9 +15,11 @@ const GPU_MAPPINGS: [&str; 3] = ["/dev/nvidia-uvm", "/dev/kfd", gputrace_backend
 const AGENT_MAPPING: &str = "libgputrace";
 /// Looking takes at most one part in this many of a processor, beyond a first allowance.
 const TIME_SHARE: u32 = 100;
+const TIME_SHARE_WHILE_WATCHING: u32 = 1000;
 const FIRST_ALLOWANCE: Duration = Duration::from_millis(200);
 
 pub struct UntracedSearch {
+    is_watching: bool,
     began: Instant,
     /// Processor time, so that a busy machine gets no fewer looks.
     spent: Duration,
@@ -41,8 +43,9 @@ struct Stat {
 }
 
 impl UntracedSearch {
-    pub fn new() -> Self {
+    pub fn new(config: &Config) -> Self {
         Self {
+            is_watching: config.sampling.is_some(),
             began: Instant::now(),
             spent: Duration::ZERO,
             descends: HashMap::new(),
@@ -53,7 +56,8 @@ impl UntracedSearch {
     }
 
     pub fn look_if_due(&mut self, program: u32, keeper: &Keeper) {
-        if self.spent > FIRST_ALLOWANCE + self.began.elapsed() / TIME_SHARE {
+        let share = if self.is_watching { TIME_SHARE_WHILE_WATCHING } else { TIME_SHARE };
+        if self.spent > FIRST_ALLOWANCE + self.began.elapsed() / share {
             return;
         }
         let before = processor_time();
@@ -154,14 +158,14 @@ fn is_another_users(pid: u32) -> bool {
 fn used_a_gpu(pid: u32, name: &str) -> Notice {
     Notice::failure(Error::new(
         format!("process {pid} ({name}) used a GPU and is not in the trace, because it never loaded gputrace"),
-        "Let it inherit the whole environment, or put `gputrace record` directly in front of it.",
+        "Let it inherit the whole environment, or put gputrace directly in front of it.",
     ))
 }
 
 fn out_of_sight(name: &str) -> Notice {
     Notice::warning(Error::new(
         format!("{name} ran as another user, so any GPU work of its own is not in the trace"),
-        "If it has some, run `gputrace record` as that user.",
+        "If it has some, run gputrace as that user.",
     ))
 }
 

@@ -14,6 +14,7 @@ mod steps;
 mod totals;
 mod verdict;
 mod view;
+mod whole_run;
 
 use gputrace_analysis::{Report, Totals};
 use gputrace_core::{Error, Result};
@@ -26,6 +27,7 @@ pub use idle::explain;
 pub use totals::error;
 pub use verdict::{contents, timed, verdict_lines};
 use view::View;
+pub use whole_run::heading as whole_run_heading;
 
 pub fn run(args: &ReportArgs) -> Result<u8> {
     if args.counter.is_some() && !matches!(args.by, Some(By::Op | By::Stack)) {
@@ -43,6 +45,9 @@ pub fn run(args: &ReportArgs) -> Result<u8> {
     let output = if args.json {
         select_rows(&mut report.totals, &view);
         view.select(&mut report.job.collectives, |row| view.matches(&ranks::title(row)));
+        if let Some(whole_run) = &mut report.whole_run {
+            view.select(&mut whole_run.kernels, |kernel| view.matches(&kernel.name));
+        }
         if let Some(steady) = &mut report.steady {
             select_rows(&mut steady.totals, &view);
         }

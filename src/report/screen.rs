@@ -4,13 +4,14 @@ use gputrace_analysis::{Report, Steady, Timing, Totals};
 
 use super::verdict::{contents, verdict_lines};
 use super::view::View;
-use super::{counters, ending, findings, idle, ranks, stacks, steps, totals};
+use super::{counters, ending, findings, idle, ranks, stacks, steps, totals, whole_run};
 use crate::cli::{By, ReportArgs};
 use crate::text::{self, Tone, count, counted, duration, printable};
 
 const NOTICES: usize = 3;
 /// How many rows fit among the other tables, and how many in a table that stands alone.
 const KERNELS: usize = 8;
+const WHOLE_RUN_KERNELS: usize = 5;
 const ALONE: usize = 20;
 
 pub fn lines(report: &Report, args: &ReportArgs, view: &View) -> Vec<String> {
@@ -44,6 +45,9 @@ pub fn lines(report: &Report, args: &ReportArgs, view: &View) -> Vec<String> {
     }
     if by.is_none_or(|by| by == By::Kernel) {
         sections.extend(counters::sections(&report.counters, view));
+        if let Some(whole) = &report.whole_run {
+            sections.extend(whole_run::sections(whole, view, if by.is_some() { ALONE } else { WHOLE_RUN_KERNELS }));
+        }
     }
     for section in sections.iter().filter(|section| !section.is_empty()) {
         lines.push(String::new());

@@ -16,7 +16,7 @@ pub fn sleep_ms(ms: u64) {
     std::thread::sleep(Duration::from_millis(ms));
 }
 
-/// `gputrace record`, in a process group of its own that is killed at the latest when this is dropped.
+/// `gputrace record` or `watch`, in a process group of its own that is killed at the latest when this is dropped.
 pub struct Background<'a> {
     sandbox: &'a Sandbox,
     recorder: Child,
@@ -24,9 +24,18 @@ pub struct Background<'a> {
 
 impl Sandbox {
     pub fn start(&self, options: &str, program: &str) -> Background<'_> {
+        self.start_under("record", options, program)
+    }
+
+    pub fn watch(&self, options: &str, program: &str) -> Background<'_> {
+        self.start_under("watch", options, program)
+    }
+
+    fn start_under(&self, command: &str, options: &str, program: &str) -> Background<'_> {
         self.write("out", "").write("err", "").write("pid", "");
-        let script =
-            format!(r#"exec "$GPUTRACE" record {options} -- sh -c 'echo $$ >pid; exec "$@"' - {program} >out 2>err"#);
+        let script = format!(
+            r#"exec "$GPUTRACE" {command} {options} -- sh -c 'echo $$ >pid; exec "$@"' - {program} >out 2>err"#
+        );
         Background { sandbox: self, recorder: self.command(&script).process_group(0).spawn().unwrap() }
     }
 }

@@ -1,5 +1,6 @@
 //! gputrace from the outside. One binary, because each would link perfetto_protos again.
 
+mod alarms;
 mod answers;
 mod archives;
 #[cfg(feature = "rocm")]
@@ -52,6 +53,7 @@ mod overlay;
 mod panics;
 mod payloads;
 mod programs;
+mod prometheus;
 mod public;
 mod ranks;
 mod record;
@@ -81,6 +83,7 @@ mod thread_trace;
 mod times;
 mod torch;
 mod untraced;
+mod watch;
 mod windows;
 mod xla;
 mod xspace;

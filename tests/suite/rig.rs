@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 
 use fastrand::Rng;
 use gputrace_agent::{Recorder, Tracing};
 use gputrace_backend_mock::{Call, Driver, Faults, HostThread, MockGpu, MockTracer, Name, Setup};
 use gputrace_core::spool::Spool;
 use gputrace_core::*;
-use gputrace_writer::PartFile;
+use gputrace_writer::{Alarm, PartFile};
 
 pub const BEGAN: Timestamp = Timestamp(1_800_000_000_000_000_000);
 pub const QUEUE: Queue = Queue { device: 0, stream: 7 };
@@ -17,6 +18,7 @@ pub struct Rig {
     pub gpu: Arc<MockGpu>,
     pub thread: HostThread,
     pub tracing: Tracing,
+    pub alarms: Receiver<Alarm>,
     recorder: Recorder,
     folder: tempfile::TempDir,
 }
@@ -57,8 +59,10 @@ impl Rig {
         let gpu = Arc::new(MockGpu::new(setup, clock).keeping_truth());
         tracing.attach("mock", Box::new(MockTracer(gpu.clone())));
         let file = PartFile::create(&folder.path().join("trace.part")).unwrap();
-        let recorder = Recorder::new(tracing.clone(), process, Some(file));
-        Self { gpu, thread: HostThread::simulated(ThreadId(5_000_000), clock.began), tracing, recorder, folder }
+        let mut recorder = Recorder::new(tracing.clone(), process, Some(file));
+        let (raised, alarms) = mpsc::channel();
+        recorder.writer.on_alarm = Box::new(move |alarm| _ = raised.send(alarm.clone()));
+        Self { gpu, thread: HostThread::simulated(ThreadId(5_000_000), clock.began), tracing, alarms, recorder, folder }
     }
 
     pub fn plain() -> Self {

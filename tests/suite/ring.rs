@@ -8,7 +8,7 @@ use fastrand::Rng;
 use gputrace_backend_mock::{Call, Faults, Name};
 use gputrace_core::*;
 use gputrace_testkit::{TraceProcessor, seeds, wait_until};
-use gputrace_writer::{Alarm, Generations, Interruption, UnfinishedTrace, excerpt, salvage};
+use gputrace_writer::{Generations, Interruption, Stretch, UnfinishedTrace, excerpt, salvage};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
@@ -26,17 +26,17 @@ fn ring() -> Config {
     Config { ring: Some(Duration::from_nanos(SPAN_NS)), ..Config::default() }
 }
 
-fn dump(rig: &Rig, target: &Path) -> EndMarker {
+pub fn dump(rig: &Rig, target: &Path) -> EndMarker {
     let (draft, at) = (target.with_extension("draft"), rig.gpu.now());
     Generations::open(&rig.path()).copy_to(&draft).unwrap();
-    let interruption = Interruption::Dumped(Alarm { at, reason: String::new() });
+    let interruption = Interruption::Dumped { at, reason: String::new() };
     salvage(
         &draft,
         UnfinishedTrace { process: Process::default(), interruption, spool: None, status: Default::default() },
         &ring(),
     )
     .unwrap();
-    excerpt(&draft, Some(at), Some(at), target).unwrap().summary.unwrap()
+    excerpt(&draft, Stretch { since: None, until: Some(at) }, Some(at), target).unwrap().summary.unwrap()
 }
 
 /// Asserts that each slice has its name and a named track, each arrow both ends, and that only `open` have no end.
@@ -293,12 +293,48 @@ fn a_slow_range_is_dumped_up_to_the_cap(gpu: Gpu, sandbox: &Sandbox) {
         sandbox.start("--ring 60s --dump-on 'range:step>390ms' --max-dumps 2", &gpu.scenario("steps", FOREVER));
     recording.wait_for("Raise --max-dumps");
     let stderr = recording.kill_program().stderr;
-    assert_eq!([", because step ", "may not hold"].map(|text| stderr.matches(text).count()), [2, 0]);
+    assert_eq!(stderr.matches(", because step ").count(), 2, "{stderr}");
     for name in ["gputrace.dump1.pftrace", "gputrace.dump2.pftrace"] {
         assert!(slices_in(&sandbox.path(name), Category::Range).iter().any(|step| step.duration_ns() > 390_000_000));
         sandbox.run(&format!("report --check {name}")).exits(0).prints("saved while the program ran on: step ");
     }
     assert!(!sandbox.path("gputrace.dump3.pftrace").exists());
+}
+
+#[test]
+fn a_dump_holds_its_cause_in_every_process_however_late_it_is_written() {
+    let sandbox = Sandbox::new();
+    let job = r#""$GPUTRACE" simulate --kernels 100000000 --rate 5000 &
+        until test -e go; do sleep 0.02; done; exec "$GPUTRACE" simulate --scenario steps --kernels 1000000"#;
+    let options = "--ring 200ms --flush-period 10ms --dump-on 'range:step 200>390ms'";
+    let recording = sandbox.write("job", job).start(options, "sh job");
+    let files = |pattern: &str| sandbox.shell(&format!("ls .gputrace-*/{pattern}")).stdout;
+    wait_until("the other process has begun its ring", || !files("*.1.part .gputrace-*/*.??.part").is_empty());
+    kill_process(recording.recorder(), Signal::STOP).unwrap();
+    sandbox.write("go", "");
+    wait_until("the alarm is raised", || !files("*.alarm").is_empty());
+    let kept_until = Clock::start().began.plus(2_000_000_000);
+    wait_until("all that is kept for it lies in the past", || Clock::start().began > kept_until);
+    for _ in 0..2 {
+        let ring = files("*.part");
+        wait_until("the rings have gone round", || !ring.lines().any(|file| sandbox.path(file).exists()));
+    }
+    kill_process(recording.recorder(), Signal::CONT).unwrap();
+    recording.wait_for("because step 200 took");
+    let ranges = slices_in(&sandbox.path("gputrace.dump1.pftrace"), Category::Range);
+    let slow = ranges.iter().find(|range| &*range.name == "step 200").unwrap();
+    assert!(ranges.iter().any(|other| &*other.name == "step" && Some(other.start) < slow.end));
+    assert!(ranges.iter().all(|range| range.start.since(slow.end.unwrap()) <= 500_000_000));
+    wait_until("what was kept for it has gone", || files("*.kept").is_empty());
+}
+
+#[test]
+fn a_stall_between_windows_is_dumped_and_no_other_call_from_there() {
+    let sandbox = Sandbox::new();
+    let recording = sandbox.start("--paused --dump-on stall:300ms", r#""$GPUTRACE" simulate --kernels 50 --end hang"#);
+    recording.wait_for("stood still").wait_for_report("the program waits for its GPU", |report| {
+        report["open_calls"][0]["call"] == "mockDeviceSynchronize" && report["calls"] == 1
+    });
 }
 
 #[test]

@@ -8,6 +8,7 @@
 mod alarms;
 mod inbox;
 mod join;
+mod metrics;
 mod names;
 mod owner_names;
 mod part;
@@ -17,10 +18,11 @@ mod ring;
 mod segments;
 mod writer;
 
-pub use alarms::Alarm;
+pub use alarms::{Alarm, AlarmKind};
 pub use inbox::Inbox;
-pub use part::{OwnFolder, PartFile, PartFolder};
-pub use recovery::{Interruption, UnfinishedTrace, add_notices, excerpt, salvage};
+pub use metrics::{ProcessMetrics, StepTimes};
+pub use part::{OwnFolder, PartFile, PartFolder, Pin};
+pub use recovery::{Interruption, Stretch, UnfinishedTrace, add_notices, excerpt, salvage};
 pub use ring::Generations;
 pub use segments::{Destination, OnBatch};
 pub use writer::{MAX_NOTICES, Writer};

@@ -6,6 +6,16 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use gputrace_core::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// A stretch of time that a dump has yet to copy. Rings set it aside, and do not remove it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Pin {
+    pub from: Timestamp,
+    pub until: Timestamp,
+}
+
 /// How parts are made and removed. Files are opened for both reading and writing.
 pub trait PartFolder: Send + Sync {
     fn create(&self, path: &Path) -> io::Result<File>;
@@ -13,6 +23,11 @@ pub trait PartFolder: Send + Sync {
     fn open(&self, path: &Path) -> io::Result<File>;
 
     fn remove(&self, path: &Path);
+
+    /// Those of all the run's processes.
+    fn pins(&self) -> Vec<Pin> {
+        Vec::new()
+    }
 }
 
 /// A folder that the process can write to itself.

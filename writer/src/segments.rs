@@ -5,7 +5,7 @@ use std::time::Duration;
 use gputrace_analysis::RunningTotals;
 use gputrace_core::{
     Batch, Config, Detail, EndMarker, Error, LossReason, Notice, OpenSlice, Process, ProcessKey, Result, Slice,
-    Timestamp,
+    Timestamp, Totals,
 };
 use gputrace_exporters::PerfettoEncoder;
 
@@ -124,6 +124,11 @@ impl SegmentWriter {
         lost
     }
 
+    /// Of all that has been written, whether or not a ring still holds it.
+    pub fn totals(&mut self) -> Totals {
+        self.running_totals.totals()
+    }
+
     pub fn into_last_batch(self) -> Batch {
         self.batch
     }
@@ -134,11 +139,14 @@ impl SegmentWriter {
             self.drawn_until = now;
             return Ok(());
         }
-        if let Some(next) = self.ring.as_mut().and_then(Ring::next_file) {
+        if let Some(next) = self.ring.as_mut().and_then(|ring| ring.next_file(now)) {
             self.file = Some(next);
         }
         let begins_a_file = self.ring.is_some() && self.bytes() == 0;
         joiner.hand_over(&mut self.batch.handover, &open, now, begins_a_file);
+        let follows_watched_segments =
+            begins_a_file && self.batch.number > 0 && self.batch.process.sampled_one_in.is_some();
+        self.batch.handover.earlier_totals = follows_watched_segments.then(|| self.running_totals.totals());
         let out = &mut joiner.out;
         self.take_output(out, now);
         self.batch.open = open;
@@ -157,7 +165,7 @@ impl SegmentWriter {
         }
         let bytes = self.bytes();
         if let Some(ring) = &mut self.ring {
-            ring.wrote(&self.batch, bytes);
+            ring.wrote(&self.batch, bytes, now);
         }
         if self.bytes_allowed > 0 {
             self.drawn_until = now;

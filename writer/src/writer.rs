@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use gputrace_core::spool::{Drained, Order, Reader, Spool, WriterStatus};
 use gputrace_core::{
-    Backlog, Config, EndMarker, Ending, Event, LossReason, Notice, Process, ProcessKey, Queue, Result, Slice, Timestamp,
+    Backlog, Config, EndMarker, Ending, Event, LossReason, Notice, Process, ProcessKey, Result, Slice, Timestamp,
 };
 use gputrace_stacks::Catalog;
 
 use crate::alarms::{Alarm, Alarms};
 use crate::inbox::Inbox;
 use crate::join::Joiner;
+use crate::metrics::{Metrics, ProcessMetrics};
 use crate::part::PartFile;
 use crate::records::{Facts, Records};
 use crate::segments::{Destination, SegmentWriter};
@@ -27,12 +28,15 @@ pub struct Writer {
     joiner: Joiner,
     segments: SegmentWriter,
     alarms: Alarms,
+    /// Only if the command line serves them.
+    metrics: Option<Metrics>,
     status: WriterStatus,
     /// When the backends were last asked for their work, until all of that has been written.
     flushed_at: Option<Timestamp>,
     /// Called once for each new notice.
     pub on_notice: Box<dyn FnMut(&Notice)>,
     pub on_alarm: Box<dyn FnMut(&Alarm)>,
+    pub on_metrics: Box<dyn FnMut(ProcessMetrics)>,
 }
 
 impl Writer {
@@ -53,11 +57,13 @@ impl Writer {
             records: Records::new(),
             joiner: Joiner::new(config, process.clock.began, stacks),
             segments: SegmentWriter::new(process, config, file),
-            alarms: Alarms::new(config.dump_on.clone()),
+            alarms: Alarms::new(config),
+            metrics: config.publishes_metrics.then(Metrics::default),
             status: WriterStatus::default(),
             flushed_at: None,
             on_notice: Box::new(|_| {}),
             on_alarm: Box::new(|_| {}),
+            on_metrics: Box::new(|_| {}),
         }
     }
 
@@ -71,15 +77,16 @@ impl Writer {
         let process_has_changed = self.take_facts(now);
 
         let open = self.joiner.end_round(now);
-        self.alarms.check_ranges(&self.joiner.out.slices);
+        self.alarms.check_slices(now, &self.joiner.out.slices, &open);
+        // Before the write, which may push their cause out of the ring.
+        self.pass_on_alarms();
         if let Err(error) = self.segments.write(&mut self.joiner, now, open, host_has_changed || process_has_changed) {
             self.notify(now, Notice::warning(error));
         }
         self.reader.release();
         self.publish_status(now, backlog);
-        if let Some(alarm) = self.alarms.take() {
-            (self.on_alarm)(&alarm);
-        }
+        self.pass_on_alarms();
+        self.publish_metrics(now);
         backlog
     }
 
@@ -90,6 +97,9 @@ impl Writer {
 
     /// For other processes to see after the next round. See [`WriterStatus`].
     pub fn note_schedule(&mut self, obeyed: Order, is_spent: bool) {
+        if obeyed != self.status.obeyed {
+            self.alarms.excuse_steps_around(self.status.alive_at);
+        }
         self.status.obeyed = obeyed;
         self.status.is_spent = is_spent;
     }
@@ -113,11 +123,6 @@ impl Writer {
         self.joiner.latest_work()
     }
 
-    /// Each stream that has had work, when it last moved, and whether work waits on it.
-    pub fn streams(&self) -> Vec<(Queue, Timestamp, bool)> {
-        self.joiner.streams()
-    }
-
     /// Leaves out what the program begins after `at`.
     pub fn cut_off(&mut self, at: Timestamp) {
         self.joiner.cut_off(at);
@@ -136,6 +141,8 @@ impl Writer {
 
     /// Writes the end marker. All work that ended before `settled_at` has been delivered.
     pub fn end_trace(&mut self, ending: Ending, at: Timestamp, settled_at: Timestamp) -> Result<EndMarker> {
+        self.alarms.finish();
+        self.pass_on_alarms();
         let summary = self.joiner.finish(at, settled_at);
         self.segments.finish(&mut self.joiner, EndMarker { ending, ..summary })
     }
@@ -210,6 +217,22 @@ impl Writer {
         notices.push(notice);
     }
 
+    fn pass_on_alarms(&mut self) {
+        for alarm in self.alarms.take() {
+            (self.on_alarm)(&alarm);
+        }
+    }
+
+    fn publish_metrics(&mut self, now: Timestamp) {
+        if let Some(metrics) = &mut self.metrics
+            && metrics.are_due(now)
+        {
+            let steps = self.alarms.step_times().clone();
+            let lost = self.status.lost.iter().sum();
+            (self.on_metrics)(metrics.update(now, &self.segments.totals(), self.joiner.streams(), steps, lost));
+        }
+    }
+
     /// Says how far the file has got, for whoever dumps it or has to finish it.
     fn publish_status(&mut self, now: Timestamp, backlog: Backlog) {
         if backlog != Backlog::Ready
@@ -217,7 +240,7 @@ impl Writer {
         {
             let (oldest_launch, stalled_since) = self.joiner.waiting();
             self.status.answered_until = oldest_launch.map_or(flushed_at, |oldest| oldest.min(flushed_at));
-            self.alarms.check_stall(now, stalled_since);
+            self.alarms.check_stall(now, stalled_since, || self.joiner.gpu_has_work());
             if self.segments.drawn_until() == now {
                 self.status.settled_at = match backlog {
                     Backlog::Held { finished_since: Some(since) } => since.min(flushed_at),

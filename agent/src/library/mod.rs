@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use gputrace_core::{Config, DriverHook, Error, GpuTracer, Process, ProcessKey, Result, Totals};
 use gputrace_process::guest::{ProcessLocal, lock};
-use gputrace_run_folder::{Client, Keeper, Outcome, OutputPattern, Plan, Run, output};
+use gputrace_run_folder::{Client, Keeper, Moment, Outcome, OutputPattern, Plan, Run, output};
 use gputrace_writer::{Destination, OnBatch};
 
 use crate::recorder::Recording;
@@ -124,7 +124,7 @@ pub fn dump(output: &Path) -> Result<bool> {
     let here = std::env::current_dir().unwrap_or_default();
     let output = OutputPattern::parse(output, &here)?.expand(std::process::id(), &run.host);
     let output = output::checked(&output)?;
-    let outcome = unless_failed(run.snapshot("the program asked for it".into(), &|_| output.clone()))?;
+    let outcome = unless_failed(run.snapshot(Moment::Now, "the program asked for it", &|_| output.clone()))?;
     if outcome.files.is_empty() {
         return Err(Error::new("nothing has been recorded yet, so no trace was written", "Dump later."));
     }

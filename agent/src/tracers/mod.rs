@@ -50,7 +50,7 @@ impl Tracers {
             return self.fail(Error::new(format!("GPU work is not traced: {problem}"), remedy));
         }
         let mut arrivals = lock(&self.arrivals);
-        if arrivals.level != Level::Full {
+        if arrivals.level != config.first_level() {
             self.check(tracer.set_level(arrivals.level));
         }
         arrivals.tracers.push(tracer);

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use gputrace_core::spool::{ControlBlock, Edge, Order, Spool};
-use gputrace_core::{Clock, Error, HostEvent, Level, RangeId, RangeName, Schedule, Timestamp, Trigger};
+use gputrace_core::{Clock, Config, Error, HostEvent, Level, RangeId, RangeName, Schedule, Timestamp, Trigger};
 use gputrace_process::guest::lock;
 
 use super::rules::Rules;
@@ -51,17 +51,24 @@ pub struct ScheduleStatus {
 
 impl Gate {
     pub fn new(
-        schedule: &Schedule,
+        config: &Config,
         clock: Clock,
         spool: Arc<Spool>,
         tracers: &Arc<Tracers>,
         wake: Arc<dyn Fn() + Send + Sync>,
     ) -> Self {
+        let schedule = &config.windows();
         let name = match &schedule.trigger {
             Trigger::Range(name) | Trigger::Steps { name, .. } => Some(name.clone()),
             _ => None,
         };
-        let level_between_windows = if schedule.logs_between_windows() { Level::Launches } else { Level::Off };
+        let level_between_windows = if config.sampling.is_some() {
+            Level::Sampled
+        } else if schedule.logs_between_windows() || config.watches_for_stalls() {
+            Level::Launches
+        } else {
+            Level::Off
+        };
         // A recording with no edge is one window.
         let is_open = *schedule == Schedule::default() && spool.control_block().order() == Order::default();
         if !is_open {

@@ -11,6 +11,7 @@ mod operators;
 mod part;
 mod slow_steps;
 mod totals;
+mod whole_run;
 mod work;
 
 use std::cmp::Reverse;
@@ -31,6 +32,7 @@ use part::{ProcessPart, for_each_on_all_cores};
 pub use slow_steps::{SlowStep, StepsReport};
 use totals::Sums;
 pub use totals::{RangeReport, Totals};
+pub use whole_run::{WholeRun, WholeRunDevice, WholeRunKernel};
 pub use work::{CopyTotal, KernelReport};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -64,6 +66,8 @@ pub struct Report {
     pub totals: Totals,
     /// `None` if there are no steps.
     pub steady: Option<Steady>,
+    /// Of a watched job whose ring has dropped its beginning.
+    pub whole_run: Option<WholeRun>,
     pub processes: Vec<ProcessReport>,
     pub notices: Vec<Notice>,
 }
@@ -114,6 +118,8 @@ impl Report {
         let job = job::JobReport::new(&trace);
         let mut report =
             Self { verdict: trace.verdict, findings, why_no_gains, began_ns: trace.began.0, job, ..Self::default() };
+        let ends = trace.processes.iter().filter_map(|one| Some((&one.info.process, one.info.summary.as_ref()?)));
+        report.whole_run = WholeRun::new(&Vec::from_iter(ends));
         report.counters = trace.counters.finish();
         let mut all = AllParts::default();
         report.job.add_causes(&mut all.causes);

@@ -6,6 +6,7 @@ mod names;
 mod ranges;
 mod startup;
 
+use crate::range_names;
 use crate::timed_windows::TimedWindows;
 use crate::timeline::ProcessTimeline;
 use inferred::Inferred;
@@ -21,7 +22,7 @@ const LEAST_HELD: f64 = 0.75;
 /// `chosen` is what `--step` was given.
 pub fn find(timeline: &mut ProcessTimeline, windows: &TimedWindows, chosen: Option<&str>) -> Option<Steps> {
     let families = ranges::families(timeline, chosen);
-    let declared = families.iter().filter(|family| chosen.is_some() || names::always_means_a_step(&family.name));
+    let declared = families.iter().filter(|family| chosen.is_some() || range_names::always_means_a_step(&family.name));
     let found = match declared.into_iter().find_map(|family| Marked::new(timeline, windows, family)) {
         Some(marked) => Found::Marked(marked),
         None if chosen.is_some() => return None,

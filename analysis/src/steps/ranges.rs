@@ -7,9 +7,9 @@ use foldhash::{HashMap, HashSet};
 
 use super::list::{Step, Steps};
 use super::names;
-use crate::stats;
 use crate::timed_windows::TimedWindows;
 use crate::timeline::{NameId, ProcessTimeline};
+use crate::{range_names, stats};
 
 /// Ranges whose names differ at most in their counts.
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct Family {
 impl Family {
     /// Numbered ranges that come again, such as "step 1" and "step 2" of a recipe, are parts of something.
     pub fn is_called_a_step(&self) -> bool {
-        self.members.len() == 1 && names::is_called_a_step(&self.name)
+        self.members.len() == 1 && range_names::is_called_a_step(&self.name)
     }
 }
 
@@ -41,9 +41,9 @@ pub fn families(timeline: &ProcessTimeline, chosen: Option<&str>) -> Vec<Family>
     }
     let mut by_name = BTreeMap::<String, Family>::new();
     for (id, name) in all {
-        let key = chosen.map_or_else(|| names::family(name), String::from);
+        let key = chosen.map_or_else(|| range_names::family(name), String::from);
         let family = by_name.entry(key.clone()).or_default();
-        let is_alone = family.members.is_empty() && !names::always_means_a_step(&key);
+        let is_alone = family.members.is_empty() && !range_names::always_means_a_step(&key);
         family.name = if is_alone { name.into() } else { key };
         family.members.insert(id);
         family.count += totals[&id].0;

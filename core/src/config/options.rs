@@ -32,6 +32,8 @@ pub struct Config {
     /// Keep only this much of the recent past.
     pub ring: Option<Duration>,
     pub dump_on: Vec<DumpCondition>,
+    /// Tell the command line, about once a second, the figures that it serves to Prometheus.
+    pub publishes_metrics: bool,
     pub cupti: Option<PathBuf>,
     /// The launches that get a closer look, such as a thread trace.
     pub chosen: LaunchFilter,
@@ -56,6 +58,7 @@ impl Default for Config {
             schedule: Schedule::default(),
             ring: None,
             dump_on: Vec::new(),
+            publishes_metrics: false,
             cupti: None,
             chosen: LaunchFilter::default(),
             thread_trace: None,

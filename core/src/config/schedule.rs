@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Config;
+
 /// The windows in which work is recorded. The default is one that never closes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schedule {
@@ -37,7 +39,28 @@ pub enum Trigger {
     },
 }
 
+impl Config {
+    /// In a watched job, only `gputrace start` opens one, and one that is forgotten closes by itself.
+    pub fn windows(&self) -> Schedule {
+        match self.sampling {
+            Some(_) => Schedule {
+                trigger: Trigger::Command,
+                duration: Some(Schedule::LONGEST_WATCHED_WINDOW),
+                ..Schedule::default()
+            },
+            None => self.schedule.clone(),
+        }
+    }
+
+    /// If so, the calls between windows are followed, whether or not they are recorded.
+    pub fn watches_for_stalls(&self) -> bool {
+        self.dump_on.iter().any(|condition| matches!(condition, DumpCondition::Stall(_) | DumpCondition::UnusualStall))
+    }
+}
+
 impl Schedule {
+    pub const LONGEST_WATCHED_WINDOW: Duration = Duration::from_secs(600);
+
     pub fn logs_between_windows(&self) -> bool {
         matches!(self.trigger, Trigger::DutyCycle { .. })
     }
@@ -49,6 +72,14 @@ pub enum DumpCondition {
     SlowRange(RangeName, Duration),
     /// A stream or a call has made no progress for this long.
     Stall(Duration),
+    /// Likewise, for longer than start-up, compiling or the job's own long work would explain.
+    UnusualStall,
+    /// A step took this many times its usual length.
+    SlowStep(u32),
+}
+
+impl DumpCondition {
+    pub const SLOW_STEP_FACTOR: u32 = 4;
 }
 
 /// Stands for that name, and for it with a number after it, as in "step 12" or "ProfilerStep#12".

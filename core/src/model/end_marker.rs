@@ -9,6 +9,8 @@ pub struct EndMarker {
     pub at: Timestamp,
     pub ending: Ending,
     pub totals: Totals,
+    /// Of a watched process whose ring has dropped its beginning: the totals with that included.
+    pub whole_run: Option<Totals>,
     /// GPU operations with no recorded launch: launched by the device, or by a call that was not traced.
     pub unmatched_ops: u64,
     /// The most that any GPU time was moved to keep work after its launch.

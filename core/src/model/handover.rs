@@ -1,6 +1,6 @@
 //! What a batch says for whoever may have to finish the trace in its writer's place.
 
-use crate::{Args, CorrelationId, Losses, Queue, StreamProgress, Text, ThreadId, Timestamp};
+use crate::{Args, CorrelationId, Losses, Queue, StreamProgress, Text, ThreadId, Timestamp, Totals};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Handover {
@@ -17,6 +17,8 @@ pub struct Handover {
     pub early: Vec<(CorrelationId, u32)>,
     /// What the backends have said of their streams since the last segment. Where a ring may begin, all that still holds.
     pub progress: Vec<StreamProgress>,
+    /// Where the ring of a watched process may begin: the totals of all earlier segments.
+    pub earlier_totals: Option<Totals>,
 }
 
 impl Handover {

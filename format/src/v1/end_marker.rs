@@ -17,6 +17,8 @@ pub struct EndMarker {
     at: u64,
     ending: Ending,
     totals: Totals,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    whole_run: Option<Totals>,
     unmatched_ops: u64,
     clock_shift_ns: u64,
     settled_at: u64,
@@ -32,6 +34,7 @@ impl From<&model::EndMarker> for EndMarker {
             at: marker.at.0,
             ending: (&marker.ending).into(),
             totals: (&marker.totals).into(),
+            whole_run: marker.whole_run.as_ref().map(Into::into),
             unmatched_ops: marker.unmatched_ops,
             clock_shift_ns: marker.clock_shift_ns,
             settled_at: marker.settled_at.0,
@@ -49,6 +52,7 @@ impl From<EndMarker> for model::EndMarker {
             at: Timestamp(stored.at),
             ending: stored.ending.into(),
             totals: stored.totals.into(),
+            whole_run: stored.whole_run.map(Into::into),
             unmatched_ops: stored.unmatched_ops,
             clock_shift_ns: stored.clock_shift_ns,
             settled_at: Timestamp(stored.settled_at),
@@ -91,7 +95,7 @@ impl From<Ending> for model::Ending {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Totals {
+pub struct Totals {
     calls: u64,
     ranges: u64,
     gpu_ops: u64,

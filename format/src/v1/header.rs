@@ -4,7 +4,7 @@ use gputrace_core::{self as model, CorrelationId, RangeId, Text, ThreadId, Times
 use serde::{Deserialize, Serialize};
 
 use super::convert::{to_model, to_stored};
-use super::end_marker::{EndMarker, Losses};
+use super::end_marker::{EndMarker, Losses, Totals};
 use super::names::Severity;
 use super::process::Process;
 use super::slice::Slice;
@@ -130,6 +130,8 @@ struct Handover {
     /// Since version 3.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     progress: Vec<StreamProgress>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    earlier_totals: Option<Totals>,
 }
 
 impl From<&model::Handover> for Handover {
@@ -142,6 +144,7 @@ impl From<&model::Handover> for Handover {
             awaited: to_stored(&handover.awaited),
             early: handover.early.iter().map(|&(correlation, ops)| (correlation.0, ops)).collect(),
             progress: to_stored(&handover.progress),
+            earlier_totals: handover.earlier_totals.as_ref().map(Into::into),
         }
     }
 }
@@ -156,6 +159,7 @@ impl From<Handover> for model::Handover {
             awaited: to_model(stored.awaited),
             early: stored.early.into_iter().map(|(correlation, ops)| (CorrelationId(correlation), ops)).collect(),
             progress: to_model(stored.progress),
+            earlier_totals: stored.earlier_totals.map(Into::into),
         }
     }
 }

@@ -41,6 +41,9 @@ impl Joiner {
         match event {
             HostEvent::Exit(result) => {
                 let Some(mut slice) = self.threads.exit(thread, result.correlation) else { return };
+                if self.watches_for_stalls && !self.logs_between_windows && !self.windows.contain(slice.start) {
+                    return;
+                }
                 if let Detail::Call(call) = &mut slice.detail {
                     if let ApiStatus::Failed(error) | ApiStatus::Faulted(error) = result.status {
                         call.error = Some(self.names.get(error));
@@ -127,7 +130,7 @@ impl Joiner {
         let (Detail::Call(call), Some(thread)) = (&slice.detail, slice.track.thread()) else { return };
         if !self.windows.contain(slice.start) {
             self.windows.note_launch_outside(slice.start, call.correlation);
-            if !self.logs_between_windows {
+            if !self.logs_between_windows && !self.watches_for_stalls {
                 return;
             }
         } else if call.class.enqueues() {

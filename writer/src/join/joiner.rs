@@ -41,6 +41,8 @@ pub struct Joiner {
     pub(super) progress: Progress,
     pub(super) windows: Windows,
     pub(super) logs_between_windows: bool,
+    /// Even a call that is not recorded is then followed until it returns.
+    pub(super) watches_for_stalls: bool,
     pub(super) fault: Option<Text>,
     skew: Skew,
     pub(super) memory: MemoryInUse,
@@ -71,6 +73,7 @@ impl Joiner {
             progress: Progress::default(),
             windows: Windows::new(began, config.sampling.is_some()),
             logs_between_windows: config.schedule.logs_between_windows() || config.sampling.is_some(),
+            watches_for_stalls: config.watches_for_stalls(),
             fault: None,
             skew: Skew::default(),
             memory: MemoryInUse::default(),
@@ -92,9 +95,9 @@ impl Joiner {
         self.windows.follow(control_block, &mut self.memory.restatements, &mut self.out)
     }
 
-    /// Whether host events are being kept now.
+    /// Whether host events are being kept now, if only the calls that are open.
     pub fn is_logging(&self) -> bool {
-        self.logs_between_windows || self.windows.open_since().is_some()
+        self.logs_between_windows || self.watches_for_stalls || self.windows.open_since().is_some()
     }
 
     /// Call after [`Self::add_host`] for all that was committed before these were delivered.
@@ -205,6 +208,11 @@ impl Joiner {
         let seen_busy = self.progress.seen_busy().map(|(_, since)| since);
         let call_stopped = self.threads.oldest_call().map(|start| start.max(self.progress.latest_end));
         (oldest, stream_stopped.into_iter().chain(seen_busy).chain(call_stopped).min())
+    }
+
+    /// Whether a launch that has returned is known to lack its work.
+    pub fn gpu_has_work(&self) -> bool {
+        self.launches.awaits_work() || self.progress.seen_busy().next().is_some()
     }
 
     /// Each stream that has had work, when it last moved, and whether work waits on it.

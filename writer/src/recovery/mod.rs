@@ -4,6 +4,6 @@ mod excerpt;
 mod notices;
 mod salvage;
 
-pub use excerpt::excerpt;
+pub use excerpt::{Stretch, excerpt};
 pub use notices::add_notices;
 pub use salvage::{Interruption, UnfinishedTrace, salvage};

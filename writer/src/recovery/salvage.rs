@@ -8,7 +8,6 @@ use gputrace_core::spool::{Reader, Spool, WriterStatus};
 use gputrace_core::{Batch, Config, Ending, Error, LossReason, Notice, Process, Result, Timestamp};
 use gputrace_importers::PerfettoReader;
 
-use crate::alarms::Alarm;
 use crate::join::{FileState, Joiner};
 use crate::part::PartFile;
 use crate::segments::SegmentWriter;
@@ -21,8 +20,8 @@ pub enum Interruption {
     Replaced,
     /// The process lives, and its writer does not answer. Holds what to say of that.
     Unresponsive(String),
-    /// The process runs on. What it launched after the alarm is left out.
-    Dumped(Alarm),
+    /// The process runs on. What it launched after `at` is left out.
+    Dumped { at: Timestamp, reason: String },
 }
 
 impl Interruption {
@@ -79,8 +78,8 @@ pub fn salvage(part: &Path, trace: UnfinishedTrace, config: &Config) -> Result<B
 
     let began = last.process.clock.began;
     let mut joiner = Joiner::new(config, began, None);
-    if let Interruption::Dumped(alarm) = &interruption {
-        joiner.cut_off(alarm.at);
+    if let Interruption::Dumped { at, .. } = interruption {
+        joiner.cut_off(at);
     }
     let mut lost = running_totals.totals().lost;
     let mut counted = status.lost;
@@ -110,9 +109,9 @@ pub fn salvage(part: &Path, trace: UnfinishedTrace, config: &Config) -> Result<B
     match interruption {
         Interruption::Died(cause) | Interruption::Unresponsive(cause) => summary.ending = Ending::Died(cause),
         Interruption::Replaced => summary.ending = Ending::Exited,
-        Interruption::Dumped(alarm) => {
+        Interruption::Dumped { reason, .. } => {
             summary.ending = Ending::Stopped;
-            summary.dumped_because = Some(alarm.reason);
+            summary.dumped_because = Some(reason);
         }
     }
     let mut segments = SegmentWriter::resume(last, config, file, running_totals, slices, status.settled_at.min(latest));
