@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gputrace_core::{
     ActivityKind, ApiCall, CallClass, Config, Direction, Event, ExpectedOps, GraphMode, HostEvent, KernelShape, Label,
-    Level, Memcpy, MemoryKind, OpKind, Queue, RangeId,
+    Level, Memcpy, MemoryKind, OpKind, Queue, RangeId, Unsampled,
 };
 
 use crate::device::NEVER;
@@ -74,14 +74,16 @@ impl Driver for MockGpu {
                     Ops { count: nodes, ..one(kernel.bytes(), shape_of(kernel.bytes()), node_ns) }
                 };
                 let ops = Ops { graph: Some(graph), ..ops };
-                if let Some(sinks) = self.sinks_if(Config::follows_graphs) {
+                if let Some(sinks) = self.sinks_if(describes_graphs) {
                     let at = self.time(thread);
                     self.state().graphs.describe(graph, sinks, thread.id, at);
                 }
-                self.submit(thread, named("mockGraphLaunch", CallClass::GraphLaunch), queue, &ops);
+                let name = Unsampled::Replay { graph }.name().filter(|_| is_sampled).unwrap_or_default();
+                let call = ApiCall { kernel: name.as_bytes(), ..named("mockGraphLaunch", CallClass::GraphLaunch) };
+                self.submit(thread, call, queue, &ops);
             }
             Call::EditGraph(graph, edit) => {
-                if let Some(sinks) = self.sinks_if(Config::follows_graphs) {
+                if let Some(sinks) = self.sinks_if(describes_graphs) {
                     let at = self.time(thread);
                     self.state().graphs.edit(graph, edit, || sinks.capture(thread.id, at));
                 }
@@ -143,6 +145,11 @@ impl Driver for MockGpu {
             }
         }
     }
+}
+
+/// Under sampling, that is for their collectives.
+fn describes_graphs(config: &Config) -> bool {
+    config.follows_graphs() || config.sampling.is_some()
 }
 
 fn named(name: &'static str, class: CallClass) -> ApiCall<'static> {

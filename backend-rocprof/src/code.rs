@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use foldhash::HashMap;
 use gputrace_core::{CodeCapture, KernelShape, MAX_TEXT_BYTES};
@@ -25,12 +25,18 @@ pub struct Kernel {
     pub name: Box<[u8]>,
     pub shape: KernelShape,
     executable: Handle,
+    is_collective: OnceLock<bool>,
 }
 
 impl Kernel {
     /// HIP's own, with which it copies, fills and sets up.
     pub fn is_internal(&self) -> bool {
         self.name.starts_with(b"__amd_rocclr_")
+    }
+
+    #[inline]
+    pub fn is_collective(&self) -> bool {
+        *self.is_collective.get_or_init(|| gputrace_core::is_collective(&gputrace_core::demangle(&self.name)))
     }
 
     pub fn moves_data(&self) -> bool {
@@ -124,7 +130,7 @@ impl LoadedCode {
         {
             shape = resources(&descriptor, gpu);
         }
-        Some((address, Arc::new(Kernel { name: name.into(), shape, executable })))
+        Some((address, Arc::new(Kernel { name: name.into(), shape, executable, ..Kernel::default() })))
     }
 
     fn read_object(

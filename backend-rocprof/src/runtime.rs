@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use gputrace_core::{ActivityKind, Config, CorrelationId, Error, Level, Notice, Sinks};
+use gputrace_core::{ActivityKind, Config, CorrelationId, Error, Level, Notice, ProcessKey, Sampler, Sinks};
 
 use crate::clock::SystemClock;
 use crate::gpus::{self, Gpu};
@@ -19,13 +19,16 @@ pub struct Runtime {
     config: Config,
     sinks: Sinks,
     state: TracingState,
+    sampler: Option<Sampler>,
 }
 
 impl Runtime {
     pub fn new(hsa: Hsa, config: Config, sinks: Sinks) -> Self {
         let clock = SystemClock::new(&hsa, &sinks.clock);
         let gpus = gpus::find(&hsa);
-        Self { hsa, gpus, clock, config, sinks, state: TracingState::started() }
+        let state = TracingState::started(config.first_level());
+        let sampler = config.sampling.map(|sampling| Sampler::new(sampling, ProcessKey::random().0));
+        Self { hsa, gpus, clock, config, sinks, state, sampler }
     }
 
     /// The functions as they were before our hooks.
@@ -63,10 +66,16 @@ impl Runtime {
         &self.state
     }
 
-    /// Whether work of this kind that is launched now gets GPU times.
+    /// Whether work of this kind that is launched now gets GPU times, unless the sampler passes over it.
     #[inline]
     pub fn times(&self, kind: ActivityKind) -> bool {
-        self.state.reaches(Level::Full) && self.config.kinds.contains(kind)
+        self.state.reaches(Level::Sampled) && self.config.kinds.contains(kind)
+    }
+
+    /// `None` while every launch is timed.
+    #[inline]
+    pub fn sampler(&self) -> Option<&Sampler> {
+        self.sampler.as_ref().filter(|_| !self.state.reaches(Level::Full))
     }
 
     #[inline]

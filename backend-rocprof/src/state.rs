@@ -14,9 +14,9 @@ pub struct TracingState {
 }
 
 impl TracingState {
-    pub fn started() -> Self {
+    pub fn started(level: Level) -> Self {
         Self {
-            level: AtomicU8::new(Level::Full as u8),
+            level: AtomicU8::new(level as u8),
             stopping: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
             fork_generation: guest::generation(),

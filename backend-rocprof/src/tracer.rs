@@ -14,7 +14,7 @@ use crate::hook_target::HookTarget;
 use crate::hsa::table::ApiTable;
 use crate::libraries::{self, SharedLibrary};
 use crate::memory::Allocations;
-use crate::queues::dispatch::FinishedDispatch;
+use crate::queues::dispatch::DispatchReport;
 use crate::queues::hooks;
 use crate::queues::intercept::Interceptor;
 use crate::queues::registry::QueueRegistry;
@@ -33,7 +33,7 @@ pub struct RocmTracer {
     table: usize,
     backend: Option<&'static Backend>,
     /// For `poll` to deliver. They wait here so that the writer takes them with none of our locks held.
-    finished: Vec<FinishedDispatch>,
+    finished: Vec<DispatchReport>,
     copies: Vec<FinishedCopy>,
 }
 
@@ -176,7 +176,7 @@ impl Backend {
     }
 
     /// Returns how many dispatches and copies are still running.
-    fn take_finished(&self, finished: &mut Vec<FinishedDispatch>) -> usize {
+    fn take_finished(&self, finished: &mut Vec<DispatchReport>) -> usize {
         let _in_use = lock(&self.runtime_in_use);
         if self.runtime.state().has_stopped() {
             return 0;
@@ -195,7 +195,7 @@ impl Backend {
     fn stop(
         &self,
         deadline: Instant,
-        mut report: impl FnMut(FinishedDispatch),
+        mut report: impl FnMut(DispatchReport),
         mut report_copy: impl FnMut(FinishedCopy),
     ) {
         let _in_use = lock(&self.runtime_in_use);

@@ -1,6 +1,7 @@
 //! The lines that say which collective a job hangs in.
 
 use gputrace_analysis::{StuckCollective, Waiters};
+use gputrace_core::CollectiveOp;
 
 use super::ranks::list;
 use crate::text::{self, bytes, counted};
@@ -33,8 +34,9 @@ fn waiters(Waiters { name, op, communicator, number, bytes: size, waiting_ranks 
     let Some(communicator) = communicator else {
         return format!("{} waited in {}", list(waiting_ranks), text::name(name, NAME_WIDTH));
     };
+    let what = if *op == CollectiveOp::Unknown { text::name(name, NAME_WIDTH) } else { op.name().into() };
     let number = number.map(|number| format!(" number {number}")).unwrap_or_default();
     let size = size.map(|size| format!(" ({})", bytes(size))).unwrap_or_default();
     let communicator = text::name(communicator, NAME_WIDTH);
-    format!("{} waited in {}{number}{size} of communicator {communicator}", list(waiting_ranks), op.name())
+    format!("{} waited in {what}{number}{size} of communicator {communicator}", list(waiting_ranks))
 }

@@ -107,7 +107,11 @@ pub fn title(row: &CollectiveTotal) -> String {
         (None, None, Some(kernel)) => text::name(kernel, NAME_WIDTH),
         (None, None, None) => "group unknown".into(),
     };
-    format!("{}, {among}", row.op.name())
+    match (&row.graph, row.total_ns) {
+        (Some(graph), _) => format!("{}, replayed whole, {among}", text::name(graph, NAME_WIDTH)),
+        (None, None) => format!("{} inside replays, {among}", row.op.name()),
+        (None, Some(_)) => format!("{}, {among}", row.op.name()),
+    }
 }
 
 pub fn collectives(job: &JobReport, view: &View, usually: usize) -> Vec<String> {
@@ -119,12 +123,13 @@ pub fn collectives(job: &JobReport, view: &View, usually: usize) -> Vec<String> 
     view.first_rows(&headings, &rows, usually, |row| {
         let least = row.bus_gb_per_s_with_waits.map(|speed| format!("≥ {speed:.2}"));
         let cells = [
+            row.total_ns.map(duration),
             row.wait_ns.map(duration),
-            row.wait_ns.map(|ns| duration(row.total_ns - ns)),
+            row.total_ns.zip(row.wait_ns).filter(|_| row.graph.is_none()).map(|(all, ns)| duration(all - ns)),
             row.bytes.map(bytes),
             row.bus_gb_per_s.map(|speed| format!("{speed:.2}")).or(least),
         ];
-        let [waiting, transfer, size, bus] = cells.map(|cell| cell.unwrap_or("-".into()));
-        Row::told([duration(row.total_ns), waiting, transfer, count(row.count), size, bus], [title(row)])
+        let [total, waiting, transfer, size, bus] = cells.map(|cell| cell.unwrap_or("-".into()));
+        Row::told([total, waiting, transfer, count(row.count), size, bus], [title(row)])
     })
 }

@@ -6,6 +6,7 @@ use gputrace_core::{Config, Queue};
 use serde_json::Value;
 
 use crate::rig::{QUEUE, Rig};
+use crate::sampled::sampled;
 use crate::sandbox::Sandbox;
 use crate::torch::{self, Torch};
 
@@ -22,6 +23,10 @@ struct Ran {
 /// A training loop whose host keeps ahead of its GPU, unless the fault of that kind is planted. By its seed, it has
 /// ranges or none, and waits for each step or does not.
 fn run(seed: u64, kind: &str, is_planted: bool) -> Ran {
+    run_with(Config::default(), seed, kind, is_planted)
+}
+
+fn run_with(config: Config, seed: u64, kind: &str, is_planted: bool) -> Ran {
     let mut rng = Rng::with_seed(seed);
     let has = |fault| kind == fault && is_planted;
     let (has_ranges, waits) = (rng.bool(), rng.bool() && !["sync", "exposed_comm", "none"].contains(&kind));
@@ -31,7 +36,7 @@ fn run(seed: u64, kind: &str, is_planted: bool) -> Ran {
     let [fault_ns, launch_ns] = [rng.u64(gpu_ns * 3 / 2..gpu_ns * 3), rng.u64(15_000..40_000)];
     let host_ns = if kind == "sync" { rng.u64(gpu_ns / 4..gpu_ns / 2) } else { gpu_ns / 100 };
 
-    let mut rig = Rig::new(seed, Faults::default(), Config::default());
+    let mut rig = Rig::new(seed, Faults::default(), config);
     let mut jittered = |ns: u64| ns * rng.u64(970..1_030) / 1_000;
     let began = rig.thread.simulated_time().unwrap();
     for step in 0..STEPS {
@@ -97,6 +102,16 @@ pub fn assert_gain(finding: &Value, expected_ns: f64) {
 
 fn seeds() -> std::ops::Range<u64> {
     0..3 * gputrace_testkit::seeds()
+}
+
+#[test]
+fn a_sampled_trace_finds_the_same_faults_and_no_others() {
+    for (kind, seed) in KINDS.into_iter().flat_map(|kind| seeds().map(move |seed| (kind, seed))) {
+        let [faulty, sound] = [true, false].map(|is_planted| run_with(sampled(), seed, kind, is_planted));
+        assert_eq!(kinds(&faulty.report).first(), Some(&kind), "seed {seed}: {:#}", faulty.report["findings"]);
+        assert_gain(finding(&faulty.report, kind), faulty.mean_step_ns - sound.mean_step_ns);
+        assert!(!kinds(&sound.report).contains(&kind), "seed {seed}: {:#}", sound.report["findings"]);
+    }
 }
 
 #[test]

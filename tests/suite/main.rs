@@ -69,6 +69,8 @@ mod rocm_queues;
 #[cfg(feature = "rocm")]
 mod rocm_sharing;
 mod rocprof;
+mod sampled;
+mod sampled_ranks;
 mod sandbox;
 mod screen;
 mod signals;

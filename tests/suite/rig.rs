@@ -40,6 +40,10 @@ impl Rig {
 
     /// Its host's clock is `ahead_ns` ahead.
     pub fn for_rank(rank: u32, world_size: u32, host: &str, ahead_ns: u64) -> Self {
+        Self::for_rank_with(Config::default(), rank, world_size, host, ahead_ns)
+    }
+
+    pub fn for_rank_with(config: Config, rank: u32, world_size: u32, host: &str, ahead_ns: u64) -> Self {
         let process = Process {
             key: ProcessKey(digest([rank.into()])),
             pid: 5_000_000,
@@ -49,7 +53,7 @@ impl Rig {
             clock: Clock { began: BEGAN.plus(ahead_ns), ..Clock::default() },
             ..Process::default()
         };
-        Self::for_process(process, Setup { seed: rank.into(), gpus: 1, ..Setup::default() }, Config::default())
+        Self::for_process(process, Setup { seed: rank.into(), gpus: 1, ..Setup::default() }, config)
     }
 
     fn for_process(process: Process, setup: Setup, config: Config) -> Self {

@@ -97,7 +97,7 @@ impl CallLog {
         // By address: a batch has few names, and they are long.
         let mut by_name = HashMap::default();
         for slice in &batch.slices {
-            if let Detail::Op(Op { kind: OpKind::Kernel(_), .. }) = slice.detail
+            if let Detail::Op(Op { kind: OpKind::Kernel(_) | OpKind::Graph, .. }) = slice.detail
                 && let Some(queue) = slice.track.queue()
             {
                 let named_op = || is_collective(&slice.name).then(|| CollectiveOp::named_in(&slice.name));

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use gputrace_core::{CallClass, CorrelationId, ExpectedOps};
+use gputrace_core::{CallClass, CorrelationId, ExpectedOps, Timestamp, Unsampled};
 
 /// What a packet needs to know of the call that wrote it.
 #[derive(Clone, Copy)]
@@ -27,6 +27,9 @@ pub struct CallProgress {
     reserved: u64,
     seen: u64,
     kernels: u32,
+    /// When it was entered, if its record says enough of its kernel for that to go untimed.
+    may_skip_timing: Option<Timestamp>,
+    unsampled: Option<Unsampled>,
 }
 
 thread_local! {
@@ -48,7 +51,16 @@ pub fn leave() {
 
 #[inline]
 pub fn begin_enqueuing(call: EnqueuingCall, class: CallClass, times_copies: bool) {
-    PROGRESS.set(Some(CallProgress { call, class, times_copies, reserved: 0, seen: 0, kernels: 0 }));
+    PROGRESS.set(Some(CallProgress {
+        call,
+        class,
+        times_copies,
+        reserved: 0,
+        seen: 0,
+        kernels: 0,
+        may_skip_timing: None,
+        unsampled: None,
+    }));
 }
 
 #[inline]
@@ -81,6 +93,24 @@ pub fn note_packet(written_by: Option<EnqueuingCall>, is_reported_kernel: bool) 
     }
 }
 
+/// The call that was entered `at` launches one kernel, and has been recorded with its name.
+#[inline]
+pub fn allow_sampling(at: Timestamp) {
+    PROGRESS.set(PROGRESS.get().map(|progress| CallProgress { may_skip_timing: Some(at), ..progress }));
+}
+
+/// When the call was entered, if this is its thread and it can still say that its kernel is not timed.
+#[inline]
+pub fn may_skip_timing(call: &EnqueuingCall) -> Option<Timestamp> {
+    let progress = PROGRESS.get().filter(|progress| progress.call.correlation == call.correlation)?;
+    progress.may_skip_timing.filter(|_| !progress.has_launched() && progress.seen + 1 == progress.reserved)
+}
+
+#[inline]
+pub fn note_unsampled(work: Unsampled) {
+    PROGRESS.set(PROGRESS.get().map(|progress| CallProgress { unsampled: Some(work), ..progress }));
+}
+
 /// HIP asks whether to time a copy as it makes the command.
 pub fn note_copy() {
     if let Some(mut progress) = PROGRESS.get() {
@@ -93,7 +123,7 @@ pub fn note_copy() {
 pub fn is_making_a_kernel() -> bool {
     PROGRESS.get().is_some_and(|progress| match progress.class {
         CallClass::GraphLaunch => true,
-        CallClass::Launch => progress.kernels == 0,
+        CallClass::Launch => !progress.has_launched(),
         _ => false,
     })
 }
@@ -122,12 +152,14 @@ impl CallProgress {
 
     #[inline]
     pub fn has_launched(&self) -> bool {
-        self.kernels > 0
+        self.kernels > 0 || self.unsampled.is_some()
     }
 
     #[inline]
     pub fn expected_ops(&self) -> ExpectedOps {
-        if self.has_unseen_packets() && self.call.times_kernels {
+        if let Some(work) = self.unsampled.filter(|_| self.kernels == 0) {
+            ExpectedOps::Unsampled(work)
+        } else if self.has_unseen_packets() && self.call.times_kernels {
             // Another thread hands over the rest.
             let has_one_for_sure = self.class == CallClass::Launch || self.call.hip_reports_copies;
             ExpectedOps::AtLeast(self.kernels.max(has_one_for_sure.into()))

@@ -261,6 +261,13 @@ impl HipTracer {
                 None => &[],
             }
         };
+        if self.runtime.sampler().is_some()
+            && spec.class() == CallClass::Launch
+            && !kernel.is_empty()
+            && queue.is_some()
+        {
+            current_call::allow_sampling(at);
+        }
         let name = spec.name().as_bytes();
         let call = ApiCall { name, class: spec.class(), correlation, kernel, queue, bytes: spec.bytes(words) };
         self.runtime.sinks().hook.enter(ThreadId::current(), at, &call);

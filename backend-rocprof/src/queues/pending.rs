@@ -3,12 +3,14 @@
 //! The writer polls these signals. A handler for each would cost the launching thread a system call, and the
 //! runtime's handler thread looks at every waiting signal each time that it wakes.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use gputrace_core::{CorrelationId, Queue, StreamProgress};
 use gputrace_process::guest::lock;
 
-use super::dispatch::{Dispatch, FinishedDispatch};
+use super::dispatch::{Dispatch, DispatchReport, Timing};
 use crate::clock::Interval;
 use crate::gpus::Gpu;
 use crate::hsa::signal::Signal;
@@ -105,25 +107,47 @@ impl PendingDispatches {
     }
 
     /// Gives `report` what has finished. Returns how many of the first `count` dispatches have not.
-    pub fn take_finished(&self, count: u64, mut report: impl FnMut(FinishedDispatch)) -> usize {
+    pub fn take_finished(&self, count: u64, mut report: impl FnMut(DispatchReport)) -> usize {
         let Polling { entries, spare } = &mut *lock(&self.polling);
         std::mem::swap(&mut lock(&self.launching).new, spare);
         entries.append(spare);
         let mut freed = Vec::new();
         // The newest is found first, or a later dispatch that fires while we look would be reported before this one.
         let end = entries.iter().rposition(|entry| entry.signal.has_fired()).map_or(0, |newest| newest + 1);
+        let mut last_unsampled = BTreeMap::new();
         for Entry { signal, dispatch, .. } in entries.extract_if(..end, |entry| entry.signal.has_fired()) {
-            self.finish(dispatch, self.time_of(signal), &mut report);
+            if dispatch.timing == Timing::Unsampled {
+                last_unsampled.insert(dispatch.stream, dispatch.correlation);
+            } else {
+                self.finish(dispatch, self.time_of(signal), &mut report);
+            }
             signal.reset();
             freed.push(signal);
         }
         lock(&self.launching).free_signals.append(&mut freed);
+        self.report_progress(last_unsampled, true, &mut report);
+        // Only the oldest is running, and the others on this queue wait for it.
+        let running = entries.first().map(|entry| &entry.dispatch).filter(|oldest| oldest.timing == Timing::Unsampled);
+        self.report_progress(running.map(|oldest| (oldest.stream, oldest.correlation)), false, &mut report);
         entries.partition_point(|entry| entry.serial < count)
+    }
+
+    fn report_progress(
+        &self,
+        launches: impl IntoIterator<Item = (u32, CorrelationId)>,
+        has_finished: bool,
+        report: &mut impl FnMut(DispatchReport),
+    ) {
+        for (stream, launch) in launches.into_iter().filter(|_| self.runtime.state().is_delivering()) {
+            let queue = Queue { device: self.gpu.device.id, stream };
+            let at = self.runtime.sinks().clock.now();
+            report(DispatchReport::Progress(StreamProgress { queue, launch, at, has_finished }));
+        }
     }
 
     /// Gives `report` all that are left, those still running with no times. Their signals are kept for as long as the
     /// GPU may complete them, which is until the queue is destroyed.
-    pub fn close(&self, is_destroyed: bool, mut report: impl FnMut(FinishedDispatch)) {
+    pub fn close(&self, is_destroyed: bool, mut report: impl FnMut(DispatchReport)) {
         let mut unused = {
             let mut launching = lock(&self.launching);
             launching.closed = true;
@@ -132,7 +156,7 @@ impl PendingDispatches {
         self.take_finished(0, &mut report);
         unused.append(&mut lock(&self.launching).free_signals);
         let entries = &mut lock(&self.polling).entries;
-        for entry in entries.iter_mut() {
+        for entry in entries.iter_mut().filter(|entry| entry.dispatch.timing != Timing::Unsampled) {
             // It has times only if its kernel has ended, and another profiler is still holding it.
             self.finish(entry.dispatch.clone(), self.time_of(entry.signal), &mut report);
             entry.dispatch.is_reported = false;
@@ -146,14 +170,19 @@ impl PendingDispatches {
     }
 
     #[inline]
-    fn finish(&self, dispatch: Dispatch, time: Option<Interval>, report: &mut impl FnMut(FinishedDispatch)) {
+    fn finish(&self, dispatch: Dispatch, time: Option<Interval>, report: &mut impl FnMut(DispatchReport)) {
         if let Some(ran) = &dispatch.ran
             && let Some(time) = time
         {
             let _ = ran.set(time);
         }
+        if let (Timing::Sampled { key, weight }, Some((start, end))) = (dispatch.timing, time)
+            && let Some(sampler) = self.runtime.sampler()
+        {
+            sampler.observe(key, weight, end.since(start));
+        }
         if dispatch.is_reported && self.runtime.state().is_delivering() {
-            report(FinishedDispatch::new(dispatch, self.gpu.device.id, time));
+            report(DispatchReport::finished(dispatch, self.gpu.device.id, time));
         }
     }
 

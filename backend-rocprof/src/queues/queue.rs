@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gputrace_core::LossReason;
 use gputrace_process::guest;
 
-use super::dispatch::{Dispatch, FinishedDispatch};
+use super::dispatch::{Dispatch, DispatchReport, Timing};
 use super::forwarding::SignalForwarder;
 use super::packet_calls::PacketCalls;
 use super::pending::PendingDispatches;
@@ -81,7 +81,7 @@ impl TracedQueue {
     /// Enters the dispatch in the pending table, and returns its packet with our signal.
     #[inline]
     pub fn timed(&self, packet: &Packet, dispatch: Dispatch) -> Packet {
-        let is_reported = dispatch.is_reported;
+        let is_reported = dispatch.is_reported && dispatch.timing != Timing::Unsampled;
         let timer = self.pending.add(dispatch);
         // After a stop, the writer knows from the call whether it misses this one.
         if timer.is_none() && is_reported && self.runtime.state().is_recording() {
@@ -138,7 +138,7 @@ impl TracedQueue {
     }
 
     /// For the writer. Returns how many dispatches are still running.
-    pub fn take_finished(&self, finished: &mut Vec<FinishedDispatch>) -> usize {
+    pub fn take_finished(&self, finished: &mut Vec<DispatchReport>) -> usize {
         self.pending.take_finished(u64::MAX, |dispatch| finished.push(dispatch))
     }
 
@@ -148,7 +148,7 @@ impl TracedQueue {
     }
 
     /// Ends the timing while the queue lives on, and gives `report` the dispatches that were left.
-    pub fn stop(&self, report: impl FnMut(FinishedDispatch)) {
+    pub fn stop(&self, report: impl FnMut(DispatchReport)) {
         self.forwarder.close(false);
         self.pending.close(false, report);
     }
@@ -161,7 +161,7 @@ impl TracedQueue {
         guest::entry((), || self.pending.close(is_gone, |dispatch| self.record(&dispatch)));
     }
 
-    fn record(&self, dispatch: &FinishedDispatch) {
+    fn record(&self, dispatch: &DispatchReport) {
         self.runtime.sinks().collector.record(&dispatch.event());
     }
 }

@@ -2,14 +2,15 @@
 
 use std::sync::{Arc, OnceLock};
 
-use gputrace_core::{ActivityKind, OpKind};
+use gputrace_core::{ActivityKind, OpKind, SampleKey, Unsampled, blocks};
 use gputrace_process::guest;
 
-use super::dispatch::Dispatch;
+use super::dispatch::{Dispatch, Timing};
 use super::queue::TracedQueue;
-use crate::code::LoadedCode;
+use crate::code::{Kernel, LoadedCode};
 use crate::hip::connection::HipConnection;
 use crate::hip::copy_timer::Mover;
+use crate::hip::current_call::EnqueuingCall;
 use crate::hip::{current_call, handles};
 use crate::hsa::packet::Packet;
 use crate::runtime::Runtime;
@@ -76,7 +77,12 @@ impl PacketRewriter {
             }
             None => self.runtime.times(ActivityKind::Kernel),
         };
-        current_call::note_packet(call, is_reported);
+        let shape = packet.shape(kernel.shape);
+        let timing = match &call {
+            Some(call) if is_reported => self.choose(call, &kernel, packet.kernel_object(), blocks(shape.grid)),
+            _ => Timing::Always,
+        };
+        current_call::note_packet(call, is_reported && timing != Timing::Unsampled);
         // A thread trace must know of all that runs.
         let wrapper = self.wrapper.get().filter(|wrapper| wrapper.is_active());
         if !is_reported && wrapper.is_none() {
@@ -91,12 +97,13 @@ impl PacketRewriter {
             }
         }
         let dispatch = Dispatch {
-            kind: OpKind::Kernel(packet.shape(kernel.shape)),
+            kind: OpKind::Kernel(shape),
             kernel,
             stream: call.and_then(|call| call.stream).unwrap_or(FIRST_QUEUE_ROW + queue.id()),
             correlation: call.map_or_else(|| self.runtime.next_correlation(), |call| call.correlation),
             graph,
             is_reported,
+            timing,
             ran: None,
         };
         match wrapper {
@@ -104,5 +111,20 @@ impl PacketRewriter {
             None => out.push(queue.timed(packet, dispatch)),
         }
         true
+    }
+
+    #[inline]
+    fn choose(&self, call: &EnqueuingCall, kernel: &Kernel, address: u64, blocks: u32) -> Timing {
+        let Some(sampler) = self.runtime.sampler() else { return Timing::Always };
+        let entered = current_call::may_skip_timing(call).filter(|_| !kernel.is_internal() && !kernel.is_collective());
+        let Some(entered) = entered else { return Timing::Always };
+        let key = SampleKey::kernel(address, blocks);
+        match sampler.choose(key, call.correlation, entered) {
+            Some(weight) => Timing::Sampled { key, weight },
+            None => {
+                current_call::note_unsampled(Unsampled::Kernel { blocks });
+                Timing::Unsampled
+            }
+        }
     }
 }

@@ -3,7 +3,7 @@
 
 use super::communication::{plain, qualified_name};
 use crate::named::named_enum;
-use crate::{Args, Group, Text, Value};
+use crate::{Args, Group, Replayed, Text, Value};
 
 const OP: &str = "collective";
 const BYTES: &str = "collective_bytes";
@@ -16,6 +16,7 @@ const GROUP: &str = "group_ranks";
 const GROUP_SIZE: &str = "group_size";
 const GROUP_RANK: &str = "group_rank";
 const GROUP_KEY: &str = "group_key";
+const REPLAYED: &str = "graph_collectives";
 /// The peers, and each message's number.
 const SENDS: [&str; 2] = ["sends_to", "send_numbers"];
 const RECEIVES: [&str; 2] = ["receives_from", "receive_numbers"];
@@ -122,6 +123,9 @@ pub struct Collective {
     pub replay: Option<u64>,
     pub sends: Vec<Message>,
     pub receives: Vec<Message>,
+    /// Only for a replay that is timed whole, which stands for all that it holds. It has no operation and no size, and
+    /// the communicator and the number of its first collective.
+    pub replayed: Vec<Replayed>,
 }
 
 impl Collective {
@@ -198,6 +202,9 @@ impl Collective {
                 args.push((numbers, Value::List(known)));
             }
         }
+        if !self.replayed.is_empty() {
+            args.push((REPLAYED, Value::List(self.replayed.iter().map(Replayed::to_value).collect())));
+        }
         args
     }
 
@@ -208,7 +215,7 @@ impl Collective {
     }
 
     pub fn is_arg(name: &str) -> bool {
-        [OP, BYTES, SHARE_BYTES, NUMBER, REPLAY, ROOT, COMMUNICATOR, GROUP, GROUP_SIZE, GROUP_RANK, GROUP_KEY]
+        [OP, BYTES, SHARE_BYTES, NUMBER, REPLAY, ROOT, COMMUNICATOR, GROUP, GROUP_SIZE, GROUP_RANK, GROUP_KEY, REPLAYED]
             .iter()
             .chain(&SENDS)
             .chain(&RECEIVES)
@@ -247,6 +254,7 @@ impl Collective {
             replay: wide(REPLAY),
             sends: messages(SENDS),
             receives: messages(RECEIVES),
+            replayed: list(REPLAYED).iter().filter_map(Replayed::from_value).collect(),
         })
     }
 }

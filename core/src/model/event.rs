@@ -109,7 +109,8 @@ pub struct ApiCall<'a> {
     pub name: &'a [u8],
     pub class: CallClass,
     pub correlation: CorrelationId,
-    /// The kernel being launched, still mangled; empty for other calls.
+    /// The kernel being launched, still mangled; empty for other calls. A sampling backend gives a replay's
+    /// [name](Unsampled::name).
     pub kernel: &'a [u8],
     pub queue: Option<Queue>,
     pub bytes: Option<u64>,

@@ -38,6 +38,11 @@ impl Unsampled {
             Self::Replay { graph } => Some(format!("Graph {graph}")),
         }
     }
+
+    /// The graph of a replay that is called so.
+    pub fn graph_named(name: &str) -> Option<u32> {
+        name.strip_prefix("Graph ")?.parse().ok()
+    }
 }
 
 #[inline]

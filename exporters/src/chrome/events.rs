@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use gputrace_core::{
-    Annotation, Call, CorrelationId, Detail, Gauge, Memcpy, Op, OpKind, Sample, Slice, Timestamp, Track,
+    Annotation, Call, CorrelationId, Detail, Gauge, Memcpy, Op, OpKind, Sample, Slice, Timestamp, Track, Unsampled,
 };
 use gputrace_format::v1::{self, ArgSink};
 use serde_json::json;
@@ -70,6 +70,16 @@ impl<'a> Events<'a> {
                 args.add("correlation", id(call.correlation));
                 if shown_name.is_some() {
                     args.add("real name", json!(slice.name));
+                }
+                if let (Some(work), Some(queue)) = (call.unsampled, call.queue) {
+                    let name = work.name().map(Into::into).or_else(|| call.kernel.clone());
+                    let blocks = if let Unsampled::Kernel { blocks } = work { blocks } else { 0 };
+                    let device = self.index * DEVICES_APART + u64::from(queue.device);
+                    // HolisticTraceAnalysis would take a call with a stream of its own for GPU work.
+                    args.add(
+                        "unsampled",
+                        json!({"name": name, "device": device, "stream": queue.stream, "blocks": blocks}),
+                    );
                 }
                 add_call(call, &mut args);
             }

@@ -170,7 +170,10 @@ impl Document {
         }
         let missing: Vec<_> = self.processes.iter().flat_map(|state| state.missing.list()).collect();
         writeln!(self.text, "{}", names.join(",\n"))?;
-        let ours = json!({"missing": missing});
+        let mut ours = json!({"missing": missing});
+        if let Some(one_in) = self.processes.iter().find_map(|state| state.process.sampled_one_in) {
+            ours["sampled_one_in"] = one_in.into();
+        }
         writeln!(self.text, r#"], "deviceProperties": {}, "gputrace": {ours}}}"#, json!(devices))?;
         self.flush()?;
         match self.output {

@@ -29,6 +29,9 @@ pub fn of_process(process: &Process) -> Attributes {
     if let Some(rank) = process.rank {
         attributes.push(("gputrace.rank".into(), Value::Int(rank.into())));
     }
+    if let Some(one_in) = process.sampled_one_in {
+        attributes.push(("gputrace.sampled_one_in".into(), Value::Int(one_in.into())));
+    }
     attributes
 }
 

@@ -65,7 +65,8 @@ impl Launch {
                 projector.add_launch(call, &self.work, templates);
             }
             (Some(call), None) if self.correlation != 0 && given == 0 => {
-                let launched = |call: &Call| call.class == CallClass::Launch && call.error.is_none();
+                let launched =
+                    |call: &Call| call.class == CallClass::Launch && call.error.is_none() && call.unsampled.is_none();
                 unmatched.launches += u64::from(call_of(call, templates).is_some_and(launched));
             }
             _ => unmatched.ops += self.work.len() as u64,

@@ -1,6 +1,6 @@
 //! Finds, for each operation replayed from a graph, what was open when its node was captured, and its collective.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -23,6 +23,8 @@ struct Version {
     used: Timestamp,
     /// By node.
     nodes: Vec<(u32, CaptureId)>,
+    /// What stands for its collectives in a replay that is timed whole, as it last ran.
+    whole: OnceCell<Option<Collective>>,
 }
 
 pub struct Captures {
@@ -84,7 +86,7 @@ impl Captures {
         let versions = self.graphs.entry(graph).or_default();
         let index = versions.partition_point(|version| version.since < at);
         if versions.get(index).is_none_or(|version| version.since != at) {
-            versions.insert(index, Version { since: at, used: at, nodes: Vec::new() });
+            versions.insert(index, Version { since: at, used: at, nodes: Vec::new(), whole: OnceCell::new() });
             self.nodes += VERSION_NODES;
         }
         self.nodes += nodes.iter().count();
@@ -92,9 +94,23 @@ impl Captures {
         versions[index].nodes.sort_by_key(|(node, _)| *node);
     }
 
+    /// For the call of a replay that is timed whole, which passes them on to its work.
+    pub fn add_replay_args(&mut self, graph: u32, launched: Timestamp, args: &mut Args) {
+        let Some(version) = Self::version(&mut self.graphs, graph, launched) else { return };
+        version.whole.get_or_init(|| {
+            let all = version.nodes.iter().filter_map(|(_, id)| Some(self.collectives.get(id)?.borrow().clone()));
+            Collective::of_whole_graph(&Vec::from_iter(all))
+        });
+        if let Some(Some(whole)) = version.whole.get_mut() {
+            whole.replay = self.counts_replays.then(|| whole.replay.map_or(0, |count| count + 1));
+            whole.write(args);
+        }
+    }
+
     pub fn attach(&mut self, launched: Option<Timestamp>, slice: &mut Slice) {
         let Detail::Op(op) = &mut slice.detail else { return };
-        let Some(id) = op.graph.and_then(|node| self.find(node, launched.unwrap_or(slice.start))) else { return };
+        let node = op.graph.filter(|_| op.kind != OpKind::Graph);
+        let Some(id) = node.and_then(|node| self.find(node, launched.unwrap_or(slice.start))) else { return };
         op.capture = self.by_id.get(&id);
         if let OpKind::Kernel(_) = op.kind
             && let Some(collective) = self.collectives.get(&id)
@@ -106,11 +122,16 @@ impl Captures {
     }
 
     fn find(&mut self, GraphNode { graph, node }: GraphNode, launched: Timestamp) -> Option<CaptureId> {
-        let versions = self.graphs.get_mut(&graph)?;
-        let index = versions.partition_point(|version| version.since <= launched).checked_sub(1)?;
-        let Version { used, nodes, .. } = &mut versions[index];
-        *used = launched.max(*used);
+        let Version { nodes, .. } = Self::version(&mut self.graphs, graph, launched)?;
         Some(nodes[nodes.binary_search_by_key(&node, |(node, _)| *node).ok()?].1)
+    }
+
+    fn version(graphs: &mut HashMap<u32, Vec<Version>>, graph: u32, launched: Timestamp) -> Option<&mut Version> {
+        let versions = graphs.get_mut(&graph)?;
+        let index = versions.partition_point(|version| version.since <= launched).checked_sub(1)?;
+        let version = &mut versions[index];
+        version.used = launched.max(version.used);
+        Some(version)
     }
 
     /// A version is last used before the next begins, so none outlives a later one and takes its launches.

@@ -2,8 +2,8 @@
 
 use gputrace_core::spool::Spooled;
 use gputrace_core::{
-    Annotation, ApiCall, ApiStatus, Args, ArgsOf, Call, Category, Detail, ExpectedOps, HostEvent, Label, LossReason,
-    Owner, Slice, Text, ThreadId, Timestamp, Track, Value, to_text,
+    Annotation, ApiCall, ApiStatus, Args, ArgsOf, Call, CallClass, Category, Detail, ExpectedOps, HostEvent, Label,
+    LossReason, Owner, Slice, Text, ThreadId, Timestamp, Track, Unsampled, Value, to_text,
 };
 
 use super::joiner::Joiner;
@@ -99,7 +99,12 @@ impl Joiner {
             }
             _ if too_late => {}
             HostEvent::Enter(call) => {
-                let slice = self.call_slice(thread, at, &call);
+                let mut slice = self.call_slice(thread, at, &call);
+                if call.class == CallClass::GraphLaunch
+                    && let Some(graph) = str::from_utf8(call.kernel).ok().and_then(Unsampled::graph_named)
+                {
+                    self.captures.add_replay_args(graph, at, &mut slice.args);
+                }
                 self.enter(slice);
             }
             HostEvent::Push { id, depth, label } => {

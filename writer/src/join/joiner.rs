@@ -127,7 +127,7 @@ impl Joiner {
         }
         self.skew.correct(ops, |op| self.launches.launched_at(op));
         if !self.captures.is_empty() {
-            if self.windows.exist() {
+            if self.windows.have_interrupted() {
                 self.captures.stop_counting_replays();
             }
             for op in ops.iter_mut() {

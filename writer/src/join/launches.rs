@@ -137,6 +137,8 @@ impl Launches {
             if is_lone_kernel {
                 let is_named = op.arrow && site.names_kernel;
                 self.stale_names.correct(&mut slice.name, site.at, is_named.then_some(&site.name));
+            }
+            if is_lone_kernel || op.kind == OpKind::Graph {
                 for (name, value) in
                     site.args.get().into_iter().flat_map(Args::iter).filter(|(name, _)| Collective::is_arg(name))
                 {

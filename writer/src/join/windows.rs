@@ -84,6 +84,12 @@ impl Windows {
         self.edges > 0 && !self.are_only_drawn
     }
 
+    /// Whether a backend may have missed launches. Under sampling, another may take over for a window, and the first edge
+    /// only says that there is none yet.
+    pub fn have_interrupted(&self) -> bool {
+        self.edges > u64::from(self.are_only_drawn)
+    }
+
     pub fn open_since(&self) -> Option<Timestamp> {
         self.entries.back().filter(|last| last.window.end == NEVER).map(|last| last.window.start)
     }

@@ -130,12 +130,13 @@ fn describe(job: &Job, waiters: &[Member<'_>], members: &[Member<'_>]) -> Option
     let is_whole = size == Some(known) && !collective.op.is_point_to_point();
     let absent = job.absent.iter().filter(|rank| expected.as_ref().is_some_and(|expected| expected.contains(rank)));
     let first_message = collective.sends.iter().chain(&collective.receives).next();
+    let number = collective.number.or(first_message.and_then(|message| message.number));
     Some(StuckCollective {
         waiters: Waiters {
             name: name.clone(),
             op: collective.op,
             communicator: collective.communicator.clone(),
-            number: collective.number.or(first_message.and_then(|message| message.number)),
+            number: number.filter(|_| collective.replayed.is_empty()),
             bytes: collective.bytes,
             waiting_ranks: Vec::from_iter(waiting),
         },

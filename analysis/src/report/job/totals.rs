@@ -20,8 +20,8 @@ pub struct CollectiveTotal {
     pub bytes: Option<u64>,
     /// Each counts once, however many ranks took part.
     pub count: u64,
-    /// Summed over the ranks.
-    pub total_ns: u64,
+    /// Summed over the ranks. `None` for those inside replays that were timed whole.
+    pub total_ns: Option<u64>,
     /// The part of that which was waiting for the last to arrive. `None` if none was matched.
     pub wait_ns: Option<u64>,
     /// As nccl-tests defines it, over the matched ones and without their waiting.
@@ -30,6 +30,9 @@ pub struct CollectiveTotal {
     pub bus_gb_per_s_with_waits: Option<f64>,
     /// Only where the trace says no more than the kernel's name.
     pub kernel: Option<Text>,
+    /// Only for a row of whole replays, whose time is not all communication.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub graph: Option<Text>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -39,6 +42,8 @@ struct Key {
     group: Option<usize>,
     bytes: Option<u64>,
     kernel: Option<Text>,
+    graph: Option<Text>,
+    is_inside_replay: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -52,7 +57,7 @@ struct Sums {
 
 impl Sums {
     fn add(&mut self, more: Self) {
-        self.calls += more.calls;
+        stats::add(&mut self.calls, more.calls);
         self.matched += more.matched;
         stats::add(&mut self.total_ns, more.total_ns);
         stats::add(&mut self.wait_ns, more.wait_ns);
@@ -77,12 +82,17 @@ pub fn by_collective(job: &Job) -> Vec<CollectiveTotal> {
         let mut own = BTreeMap::<Key, Sums>::new();
         for (kind, sums) in rank.calls.kinds.iter().zip(by_kind) {
             own.entry(groups.key(job, kind)).or_default().add(sums);
+            for inside in &kind.collective.replayed {
+                let key = groups.key(job, &CallKind { collective: inside.collective(), ..kind.clone() });
+                let calls = &mut own.entry(Key { is_inside_replay: true, ..key }).or_default().calls;
+                stats::add(calls, sums.calls.saturating_mul(inside.count));
+            }
         }
         for (key, sums) in own {
             // Every send is its own, but a collective is the same on all of its ranks.
             let is_one_sided = matches!(key.op, CollectiveOp::Send | CollectiveOp::Recv);
             let (count, all) = rows.entry(key).or_default();
-            *count = if is_one_sided { *count + sums.calls } else { sums.calls.max(*count) };
+            *count = if is_one_sided { count.saturating_add(sums.calls) } else { sums.calls.max(*count) };
             all.add(sums);
         }
     }
@@ -126,10 +136,12 @@ impl Groups {
     fn key(&self, job: &Job, kind: &CallKind) -> Key {
         let group = job.communicators.find(&kind.collective).map(|communicator| self.of_communicator[communicator]);
         let kernel = group.is_none().then(|| kind.kernel.clone());
-        Key { op: kind.collective.op, group, bytes: job.bytes(kind), kernel }
+        let graph = (!kind.collective.replayed.is_empty()).then(|| kind.kernel.clone());
+        Key { op: kind.collective.op, group, bytes: job.bytes(kind), kernel, graph, is_inside_replay: false }
     }
 
-    fn total(&self, Key { op, group, bytes, kernel }: Key, count: u64, sums: Sums) -> CollectiveTotal {
+    fn total(&self, key: Key, count: u64, sums: Sums) -> CollectiveTotal {
+        let Key { op, group, bytes, kernel, graph, is_inside_replay } = key;
         let Members { ranks: group, size: group_size } =
             group.map(|place| self.distinct[place].clone()).unwrap_or_default();
         let bandwidth = |calls: u64, ns: u64| {
@@ -142,11 +154,12 @@ impl Groups {
             group_size,
             bytes,
             count,
-            total_ns: sums.total_ns,
+            total_ns: (!is_inside_replay).then_some(sums.total_ns),
             wait_ns: (sums.matched > 0).then_some(sums.wait_ns),
             bus_gb_per_s: bandwidth(sums.matched, sums.transfer_ns),
             bus_gb_per_s_with_waits: bandwidth(sums.calls, sums.total_ns),
             kernel,
+            graph,
         }
     }
 }

@@ -28,6 +28,8 @@ pub struct Args<'a> {
     pub device_type: Scalar<'a>,
     pub device_id: Scalar<'a>,
     pub reserved: Scalar<'a>,
+    /// As JSON text.
+    pub unsampled: Option<&'a str>,
     /// Each name, and its value as JSON text.
     pub custom: Vec<(Cow<'a, str>, &'a str)>,
 }
@@ -120,6 +122,8 @@ impl<'de> Visitor<'de> for ArgsVisitor {
                     return Err(A::Error::custom("an argument is given twice"));
                 }
                 *field = members.next_value()?;
+            } else if name == "unsampled" {
+                args.unsampled = Some(members.next_value::<&RawValue>()?.get());
             } else if is_dropped(&name) {
                 members.next_value::<IgnoredAny>()?;
             } else {

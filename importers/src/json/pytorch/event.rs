@@ -1,13 +1,14 @@
 //! One event, and what its fields mean.
 
 use gputrace_core::{
-    Detail, Direction, GraphNode, KernelShape, Memcpy, MemoryKind, Op, OpKind, Queue, ThreadId, digest,
+    CallClass, Detail, Direction, GraphNode, KernelShape, Memcpy, MemoryKind, Op, OpKind, Queue, Text, ThreadId,
+    Unsampled, digest,
 };
 use serde::Deserialize;
 
 use super::args::Args;
 use crate::json::scalar::Scalar;
-use crate::staging::op;
+use crate::staging::{call_detail, op};
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
@@ -20,6 +21,15 @@ pub struct Event<'a> {
     pub ts: Scalar<'a>,
     pub dur: Scalar<'a>,
     pub args: Args<'a>,
+}
+
+/// What `gputrace export` says of a call's work that was not timed.
+#[derive(Deserialize)]
+struct UnsampledWork {
+    name: Option<Text>,
+    device: u32,
+    stream: u32,
+    blocks: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -87,6 +97,27 @@ impl Event<'_> {
         self.args.bytes.number().or(self.args.size.number())
     }
 
+    #[inline]
+    pub fn call(&self) -> Detail {
+        let mut detail = call_detail(self.name.raw(), self.bytes());
+        if let Detail::Call(call) = &mut detail
+            && let Some(Ok(UnsampledWork { name, device, stream, blocks })) =
+                self.args.unsampled.map(serde_json::from_str)
+        {
+            // As in the timed work of such a file, a replay is a kernel and no copy is known to be pageable.
+            call.unsampled = Some(match call.class {
+                CallClass::Memcpy => {
+                    Unsampled::Memcpy { direction: direction_in(name.as_deref().unwrap_or_default()), pageable: false }
+                }
+                CallClass::Memset => Unsampled::Memset,
+                _ => Unsampled::Kernel { blocks },
+            });
+            call.kernel = name.filter(|_| matches!(call.unsampled, Some(Unsampled::Kernel { .. })));
+            call.queue = Some(Queue { device, stream });
+        }
+        detail
+    }
+
     /// The file has only the sum of static and dynamic shared memory.
     pub fn kernel(&self) -> Detail {
         let args = &self.args;
@@ -103,13 +134,12 @@ impl Event<'_> {
     pub fn memcpy(&self) -> Detail {
         let name = self.name.raw();
         let args = &self.args;
-        let direction = name.split(' ').nth(1).unwrap_or_default().replace('A', "D");
         let kinds = name.split_once('(').and_then(|(_, kinds)| kinds.trim_end_matches(')').split_once(" -> "));
         let [source, destination] = <[_; 2]>::from(kinds.unwrap_or_default())
             .map(|kind| MemoryKind::from_name(&kind.to_ascii_lowercase()).unwrap_or(MemoryKind::Unknown));
         self.op(OpKind::Memcpy(Memcpy {
             bytes: self.bytes().unwrap_or(0),
-            direction: Direction::from_name(&direction).unwrap_or(Direction::Unknown),
+            direction: direction_in(name),
             source,
             destination,
             peers: args.from_device.number().zip(args.to_device.number()).map(Into::into),
@@ -128,4 +158,8 @@ impl Event<'_> {
         };
         Detail::Op(Op { graph, ..op(kind) })
     }
+}
+
+fn direction_in(copy: &str) -> Direction {
+    Direction::from_name(&copy.split(' ').nth(1).unwrap_or_default().replace('A', "D")).unwrap_or(Direction::Unknown)
 }

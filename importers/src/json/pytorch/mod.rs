@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::scalar::Whole;
 use super::stream::{JsonStream, Stop, parse};
-use crate::staging::{MemorySample, Staging, Template, call_detail};
+use crate::staging::{MemorySample, Staging, Template};
 use collectives::DistributedInfo;
 use event::{Event, Kind};
 use rows::{Row, Rows, rank_in_name};
@@ -30,10 +30,11 @@ struct DeviceProperties {
     num_sms: Whole,
 }
 
-/// What `gputrace export` adds, so that an incomplete trace stays so.
+/// What `gputrace export` adds, so that an incomplete or a sampled trace stays so.
 #[derive(Deserialize)]
 struct Exported {
     missing: Vec<String>,
+    sampled_one_in: Option<u32>,
 }
 
 pub struct PyTorch {
@@ -104,7 +105,8 @@ impl PyTorch {
                 }
             }
             "gputrace" => {
-                if let Some(Exported { missing }) = json.value()? {
+                if let Some(Exported { missing, sampled_one_in }) = json.value()? {
+                    process.sampled_one_in = sampled_one_in;
                     for what in missing {
                         notices.push(Notice::failure(Error::new(what, "Record it again.")));
                     }
@@ -155,7 +157,7 @@ impl PyTorch {
             Kind::Projection => (Track::StreamRanges(event.queue(), 0), Detail::GpuRange(annotation(None))),
             Kind::Sync => (Track::Device(event.queue().device, Category::Sync), other(Category::Sync)),
             Kind::Overhead => (Track::Process(Category::Overhead), other(Category::Overhead)),
-            Kind::Call => (thread, call_detail(event.name.raw(), event.bytes())),
+            Kind::Call => (thread, event.call()),
             _ if is_instant => (thread, Detail::Mark(annotation(None))),
             Kind::Range => (thread, Detail::Range(annotation(None))),
             Kind::Operator if event.name.raw().starts_with("ProfilerStep#") => {
