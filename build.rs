@@ -12,30 +12,39 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
     // Clippy makes no binary.
     if env::var_os("CLIPPY_ARGS").is_some() {
-        return embed(&[], &out);
+        embed("agent", &[], &out)?;
+        return embed("preload", &[], &out);
     }
 
     let target_dir = env::var_os("GPUTRACE_AGENT_TARGET_DIR").map_or(out.clone(), PathBuf::from);
-    let library = build_agent(&target_dir)?;
-    for input in inputs(&fs::read_to_string(library.with_extension("d"))?) {
-        println!("cargo::rerun-if-changed={}", input.display());
+    let features = env::var("CARGO_CFG_FEATURE")?.replace("default", "");
+    let mut libraries = vec![("agent", &*features)];
+    if env::var_os("CARGO_FEATURE_CUDA").is_some() {
+        libraries.push(("preload", ""));
     }
-    embed(&fs::read(library)?, &out)
+    for (name, features) in libraries {
+        let library = build(name, features, &target_dir)?;
+        for input in inputs(&fs::read_to_string(library.with_extension("d"))?) {
+            println!("cargo::rerun-if-changed={}", input.display());
+        }
+        embed(name, &fs::read(library)?, &out)?;
+    }
+    Ok(())
 }
 
-fn embed(library: &[u8], out: &Path) -> Result<(), Box<dyn Error>> {
+fn embed(name: &str, library: &[u8], out: &Path) -> Result<(), Box<dyn Error>> {
     let mut hasher = DefaultHasher::new();
     hasher.write(library);
-    println!("cargo::rustc-env=AGENT_DIGEST={:016x}", hasher.finish());
-    Ok(fs::write(out.join("agent.so"), library)?)
+    println!("cargo::rustc-env={}_DIGEST={:016x}", name.to_uppercase(), hasher.finish());
+    Ok(fs::write(out.join(format!("{name}.so")), library)?)
 }
 
-fn build_agent(target_dir: &Path) -> Result<PathBuf, Box<dyn Error>> {
+/// Each library has a profile of its own name.
+fn build(name: &str, features: &str, target_dir: &Path) -> Result<PathBuf, Box<dyn Error>> {
     let target = env::var("TARGET")?;
-    let features = env::var("CARGO_CFG_FEATURE")?.replace("default", "");
     let status = Command::new(env::var("CARGO")?)
-        .args(["rustc", "--package=gputrace-agent", "--profile=agent", "--crate-type=cdylib"])
-        .args(["--target", &target, "--features", &features])
+        .args(["rustc", &format!("--package=gputrace-{name}"), "--profile", name, "--crate-type=cdylib"])
+        .args(["--target", &target, "--features", features])
         .arg("--target-dir")
         .arg(target_dir)
         // Its thread and its exit handlers must outlast any dlclose.
@@ -44,9 +53,9 @@ fn build_agent(target_dir: &Path) -> Result<PathBuf, Box<dyn Error>> {
         .env("CARGO_BUILD_DEP_INFO_BASEDIR", env::var("CARGO_MANIFEST_DIR")?)
         .status()?;
     if !status.success() {
-        return Err("the agent did not build; its errors are above".into());
+        return Err(format!("gputrace-{name} did not build; its errors are above").into());
     }
-    Ok(target_dir.join(target).join("agent/libgputrace_agent.so"))
+    Ok(target_dir.join(target).join(format!("{name}/libgputrace_{name}.so")))
 }
 
 /// The sources in cargo's dep-info file, `LIBRARY: SOURCE...`, with the manifests and the lock file that it leaves out.

@@ -12,9 +12,18 @@ use rustix::process::geteuid;
 pub static AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
 
 pub fn unpack() -> Result<PathBuf> {
+    unpack_file(concat!("libgputrace-", env!("AGENT_DIGEST"), ".so"), AGENT, b"")
+}
+
+/// Into a folder whose path has none of the `forbidden` characters.
+pub fn unpack_file(name: &str, contents: &[u8], forbidden: &[u8]) -> Result<PathBuf> {
     let mut refusals = Vec::new();
     for folder in candidate_folders() {
-        match unpack_into(&folder) {
+        let unpacked = match folder.as_os_str().as_encoded_bytes().iter().find(|byte| forbidden.contains(byte)) {
+            Some(&byte) => Err(io::Error::other(format!("its path has a {:?}", char::from(byte)))),
+            None => unpack_into(&folder, name, contents),
+        };
+        match unpacked {
             Ok(path) => return Ok(path),
             Err(error) => refusals.push(format!("{}: {error}", folder.display())),
         }
@@ -46,7 +55,7 @@ fn others_can_reach(folder: &Path) -> bool {
     folder.ancestors().skip(1).all(|above| above.metadata().is_ok_and(|metadata| metadata.mode() & 0o001 != 0))
 }
 
-fn unpack_into(folder: &Path) -> io::Result<PathBuf> {
+fn unpack_into(folder: &Path, name: &str, contents: &[u8]) -> io::Result<PathBuf> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     // Whoever can write here can run code in the traced program.
     let metadata = folder.symlink_metadata()?;
@@ -56,11 +65,11 @@ fn unpack_into(folder: &Path) -> io::Result<PathBuf> {
     if rustix::fs::statvfs(folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         return Err(io::Error::other("it is mounted noexec"));
     }
-    let path = folder.join(concat!("libgputrace-", env!("AGENT_DIGEST"), ".so"));
-    if fs::read(&path).ok().as_deref() != Some(AGENT) {
+    let path = folder.join(name);
+    if fs::read(&path).ok().as_deref() != Some(contents) {
         // By renaming, so that ranks which start together never load half a file.
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(AGENT)?;
+        draft.write_all(contents)?;
         draft.as_file().set_permissions(PermissionsExt::from_mode(0o644))?;
         draft.persist(&path)?;
     }

@@ -57,10 +57,11 @@ fn entries() -> &'static Entries {
 
 #[cfg(feature = "cuda")]
 pub mod cuda {
-    use std::ffi::c_int;
+    use std::ffi::{CStr, c_char, c_int};
     use std::sync::Once;
 
-    use gputrace_backend_cupti::{CuptiTracer, stream_number};
+    use gputrace_backend_cuda::CudaTracer;
+    use gputrace_backend_cupti::CuptiTracer;
     use gputrace_nvtx as nvtx;
 
     use super::{ProcessLocal, Session, entries, guest};
@@ -69,6 +70,10 @@ pub mod cuda {
     fn session_with_ranges() -> Option<&'static Session> {
         let session = Session::get_or_start()?;
         if session.tracing.config.calls.ranges() {
+            let stream_number = match session.tracing.config.sampling {
+                Some(_) => gputrace_backend_cuda::stream_number,
+                None => gputrace_backend_cupti::stream_number,
+            };
             nvtx::bind(&session.tracing.sinks, stream_number);
         }
         Some(session)
@@ -88,6 +93,20 @@ pub mod cuda {
                 ATTACHED.get_or_set(Once::new).call_once(|| session.attach("cuda", Box::new(CuptiTracer::default())));
             }
         });
+    }
+
+    /// Called by the library that `watch` preloads, for each of the driver's functions that the program looks up.
+    #[unsafe(no_mangle)]
+    unsafe extern "C" fn gputrace_private_wrap(symbol: *const c_char, function: usize) -> usize {
+        // SAFETY: the preloaded library has just found the function under that name.
+        guest::entry(function, || unsafe { gputrace_backend_cuda::wrap(CStr::from_ptr(symbol), function, join_watched) })
+    }
+
+    /// A `record` within a watched job inherits the preloaded library, and has CUPTI instead.
+    fn join_watched() {
+        if let Some(session) = session_with_ranges().filter(|session| session.tracing.config.sampling.is_some()) {
+            session.attach("cuda", Box::new(CudaTracer::default()));
+        }
     }
 
     /// Called once by each library that uses NVTX, possibly before the driver has started.

@@ -3,11 +3,11 @@
 
 use std::path::Path;
 
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{Error, Finding};
 use gputrace_process::guest::c_bytes;
 
 use crate::discovery;
-use crate::driver::Driver;
 use crate::sys::{SUCCESS, query};
 
 pub const ALLOW_COUNTERS: &str = "To read the GPU's counters, have CAP_SYS_ADMIN (as root, or with docker run \

@@ -1,7 +1,8 @@
 //! Joining a program that has loaded the driver, or even started it, without us.
 
+use gputrace_cuda_driver::driver::Driver;
+
 use crate::dispatch::Dispatcher;
-use crate::driver::Driver;
 
 /// `None` if the driver has not been loaded.
 pub fn has_started() -> Option<bool> {

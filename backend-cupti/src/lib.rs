@@ -14,7 +14,6 @@ pub mod counters;
 mod discovery;
 mod dispatch;
 mod doctor;
-mod driver;
 pub mod late;
 mod sharing;
 mod subscription;

@@ -4,11 +4,10 @@ use std::ffi::{c_char, c_void};
 use std::path::Path;
 
 use gputrace_core::{Error, Result};
+use gputrace_cuda_driver::function_table;
 use gputrace_process::guest::c_bytes;
-use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
-pub type Status = u32;
-pub type Handle = *mut c_void;
+pub use gputrace_cuda_driver::sys::{Handle, Status, open_library, query};
 
 /// Declares constants, and for the tests a list of them under the names that NVIDIA's headers use.
 macro_rules! constants {
@@ -146,34 +145,7 @@ pub type Callback = unsafe extern "C" fn(user: Handle, domain: u32, id: u32, dat
 pub type LendBuffer = unsafe extern "C" fn(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize);
 pub type ReturnBuffer = unsafe extern "C" fn(context: Handle, stream: u32, buffer: *mut u8, size: usize, used: usize);
 
-/// Declares a table of C functions, and `resolve`, which fills it or names the symbol that is missing.
-macro_rules! function_table {
-    ($table:ident {
-        $($name:ident = $symbol:literal ($($arg:ty),*);)+
-        $(#[optional] $optional:ident = $optional_symbol:literal ($($optional_arg:ty),*);)*
-    }) => {
-        pub struct $table {
-            $(pub $name: unsafe extern "C" fn($($arg),*) -> u32,)+
-            $(pub $optional: Option<unsafe extern "C" fn($($optional_arg),*) -> u32>,)*
-        }
-
-        impl $table {
-            /// Leaks the library: CUDA's libraries start threads, and cannot be unloaded.
-            fn resolve(library: libloading::os::unix::Library) -> std::result::Result<Self, &'static str> {
-                let library = std::mem::ManuallyDrop::new(library);
-                // SAFETY: the signatures are those of NVIDIA's headers.
-                unsafe {
-                    Ok(Self {
-                        $($name: *library.get($symbol).map_err(|_| $symbol)?,)+
-                        $($optional: library.get($optional_symbol).ok().map(|symbol| *symbol),)*
-                    })
-                }
-            }
-        }
-    };
-}
-
-pub(crate) use {constants, function_table};
+pub(crate) use constants;
 
 function_table! {
     Cupti {
@@ -205,18 +177,6 @@ function_table! {
 
 pub const INSTALL_CUPTI: &str = "Install the one for your CUDA (`pip install nvidia-cuda-cupti` for 13, \
     `pip install nvidia-cuda-cupti-cu12` for 12), or name one with --cupti.";
-
-/// Calls a C function that answers through a pointer.
-pub fn query<T: Default>(call: impl FnOnce(*mut T) -> Status) -> Option<T> {
-    let mut answer = T::default();
-    (call(&mut answer) == SUCCESS).then_some(answer)
-}
-
-pub fn open_library(path: &Path, flags: i32) -> std::result::Result<Library, String> {
-    // SAFETY: this runs the library's initialisers, as the program's own use of CUDA would.
-    unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL | flags) }
-        .map_err(|error| std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))
-}
 
 impl Cupti {
     /// Returns the table and the library's version.

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Instant;
 
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{Backlog, Config, Error, Event, GpuTracer, Level, Library, Notice, Result, Sinks};
 
 use crate::activity::decode::DecoderState;
@@ -10,7 +11,6 @@ use crate::activity::{BufferPool, Flusher, Reader, buffers};
 use crate::counters::{CounterJoin, HardwareCounters};
 use crate::discovery;
 use crate::dispatch::{self, Dispatcher};
-use crate::driver::Driver;
 use crate::sharing::{self, TracerBuffers};
 use crate::subscription::Subscriber;
 use crate::sys;

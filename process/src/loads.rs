@@ -67,43 +67,5 @@ extern "C" fn before_dlsym() -> usize {
     libc::dlsym as *const () as usize
 }
 
-/// It ends in a jump, because what `dlsym` finds depends on its return address.
-#[cfg(target_arch = "x86_64")]
-#[unsafe(naked)]
-extern "C" fn dlsym() {
-    std::arch::naked_asm!(
-        "endbr64",
-        "push rdi",
-        "push rsi",
-        "push rax",
-        "call {before}",
-        "pop rcx",
-        "pop rsi",
-        "pop rdi",
-        "jmp rax",
-        before = sym before_dlsym,
-    );
-}
-
-#[cfg(target_arch = "aarch64")]
-#[unsafe(naked)]
-extern "C" fn dlsym() {
-    std::arch::naked_asm!(
-        // A landing pad, spelt so that any assembler takes it.
-        "hint 34",
-        "stp x29, x30, [sp, #-32]!",
-        "stp x0, x1, [sp, #16]",
-        "bl {before}",
-        "mov x16, x0",
-        "ldp x0, x1, [sp, #16]",
-        "ldp x29, x30, [sp], #32",
-        "br x16",
-        before = sym before_dlsym,
-    );
-}
-
-/// No import is redirected on other machines.
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-extern "C" fn dlsym() {
-    before_dlsym();
-}
+include!("dlsym_jump.rs");
+dlsym_jump!(before_dlsym);

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use gputrace_cuda_driver::driver::format_uuid;
+use gputrace_cuda_driver::occupancy::Limits;
 use gputrace_core::{
     Activity, Category, Collector, Device, Direction, Event, GpuOp, GraphNode, IdWidener, KernelShape, LossReason,
     Memcpy, MemoryKind, OpKind, Queue, Timestamp, Track, Value,
@@ -14,7 +16,6 @@ use super::facts::{Fact, Facts};
 use super::layout::{
     COMMAND_BUFFER_FULL, any, decompress, device, graph, kernel, memcpy, memory, memset, overhead, peer, sync, unified,
 };
-use super::occupancy::Limits;
 use crate::sys;
 
 /// Reads the string that a record points to.
@@ -253,13 +254,13 @@ impl<'a> Decoder<'a> {
             shared_bytes: device::MAX_SHARED.of(r)?,
         };
         self.state.limits.set(id, limits);
-        // As nvidia-smi and CUDA_VISIBLE_DEVICES have it. A MIG instance's first UUID is that of its whole GPU.
-        let (prefix, uuid) = if device::IS_MIG.of(r)? != 0 { ("MIG", device::MIG_UUID) } else { ("GPU", device::UUID) };
-        let hex = format!("{:032x}", u128::from_be(uuid.of(r)?));
+        // A MIG instance's first UUID is that of its whole GPU.
+        let is_mig = device::IS_MIG.of(r)? != 0;
+        let uuid = if is_mig { device::MIG_UUID } else { device::UUID };
         (self.out)(&Event::Device(&Device {
             id,
             name: String::from_utf8_lossy((self.strings)(device::NAME.of(r)?)).into(),
-            uuid: format!("{prefix}-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]),
+            uuid: format_uuid(u128::from_be(uuid.of(r)?), is_mig),
             architecture: format!("sm_{major}{minor}"),
             compute_units: device::MULTIPROCESSORS.of(r)?,
             memory_bytes: device::MEMORY.of(r)?,

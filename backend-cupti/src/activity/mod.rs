@@ -8,7 +8,6 @@ mod facts;
 mod flusher;
 mod kinds;
 pub mod layout;
-mod occupancy;
 mod reader;
 mod replays;
 mod withheld;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{Error, Preset, Result};
 
 use super::api::Api;
@@ -9,7 +10,6 @@ use super::host::{Metric, ProfilerHost, Purpose};
 use super::metric_set::MetricSet;
 use super::presets;
 use crate::discovery;
-use crate::driver::Driver;
 use crate::sys::SUCCESS;
 
 pub struct MetricCatalog {

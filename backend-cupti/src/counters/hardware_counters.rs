@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{Config, CorrelationId, CounterMode, LaunchChooser, Layer, Level, Library, Sinks};
 
 use super::api::{Api, refused};
@@ -13,7 +14,6 @@ use super::over_time::OverTime;
 use super::per_kernel::{PerKernel, Ticket};
 use super::sys::MODULE_UNLOADING;
 use crate::activity::{Flusher, Kinds};
-use crate::driver::Driver;
 use crate::subscription::{Call, CallSpec};
 use crate::sys::{CONTEXT_CREATED, CONTEXT_DESTROYED, Cupti, MODULE_LOADED, ResourceData};
 

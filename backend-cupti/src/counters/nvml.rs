@@ -3,11 +3,12 @@
 use std::ffi::c_char;
 use std::path::Path;
 
+use gputrace_cuda_driver::driver::Driver;
+use gputrace_cuda_driver::function_table;
 use gputrace_core::{Error, Result, Sinks};
 
 use super::gauge_track::GaugeTrack;
-use crate::driver::Driver;
-use crate::sys::{Handle, SUCCESS, constants, function_table, open_library, query};
+use crate::sys::{Handle, SUCCESS, constants, open_library, query};
 
 const SONAME: &str = "libnvidia-ml.so.1";
 

@@ -7,13 +7,13 @@ use std::sync::{Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{CounterMode, Error, Notice, Sinks};
 use gputrace_process::guest::{self, lock};
 
 use super::api::{Api, refused};
 use super::nvml::Sensors;
 use super::pm_sampler::{PmSampler, READ_PERIOD};
-use crate::driver::Driver;
 use crate::subscription::unobserved;
 use crate::sys::{Cupti, Handle};
 

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{
     ActivityKind, CallClass, CorrelationId, CounterMode, Counters, Error, LaunchChooser, LossReason, Notice, Queue,
     Sinks, Timestamp,
@@ -18,7 +19,6 @@ use super::profiler::Profiler;
 use super::ticket_lock::TicketLock;
 use super::{presets, sys};
 use crate::activity::{Flusher, Kinds};
-use crate::driver::Driver;
 use crate::subscription::{Call, CallSpec, unobserved};
 use crate::sys::Handle;
 

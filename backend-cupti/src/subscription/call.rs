@@ -2,11 +2,11 @@
 
 use std::ffi::c_char;
 
+use gputrace_cuda_driver::parameters::word;
 use gputrace_core::CallClass;
 use gputrace_process::guest::c_bytes;
 
 use super::call_table::CallSpec;
-use super::parameters::word;
 use crate::sys::{self, CallbackData, Handle};
 
 /// `data` is what CUPTI passed for a call that `spec` describes, which makes its pointers valid.

@@ -3,11 +3,11 @@
 use std::sync::Mutex;
 
 use foldhash::HashSet;
+use gputrace_cuda_driver::parameters::word;
+use gputrace_cuda_driver::driver::{Driver, NODE_CHILD_GRAPH, NODE_CONDITIONAL, NODE_KERNEL};
 use gputrace_core::{ExpectedOps, GraphReader, Recent};
 use gputrace_process::guest::lock;
 
-use super::parameters::word;
-use crate::driver::{Driver, NODE_CHILD_GRAPH, NODE_CONDITIONAL, NODE_KERNEL};
 use crate::sys::Cupti;
 
 const MAX_NESTING: u32 = 32;

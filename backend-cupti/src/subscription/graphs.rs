@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use foldhash::{HashMap, HashSet};
+use gputrace_cuda_driver::parameters::word;
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{ActivityKind, Config, CorrelationId, ExpectedOps, GraphMode, Sinks, ThreadId};
 use gputrace_process::guest::lock;
 
@@ -15,10 +17,8 @@ use super::graph_sizes::{self, GraphSizes};
 use super::graph_survey::{Conditionals, Survey};
 use super::graph_timing::GraphTiming;
 use super::launchers::launchers_in;
-use super::parameters::word;
 use super::thread::ThreadState;
 use crate::activity::{Fact, Facts, GraphTraits, KernelName, Kinds};
-use crate::driver::Driver;
 use crate::sys::{self, Cupti, ResourceData, query};
 
 /// From this version on, CUPTI does not go back to timing nodes once it has timed a whole graph.

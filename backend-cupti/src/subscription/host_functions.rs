@@ -8,11 +8,11 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{Activity, Category, CorrelationId, Event, LossReason, Queue, Sinks, Track, Value};
 use gputrace_process::guest;
 
 use super::call::Call;
-use crate::driver::Driver;
 use crate::sys::{Handle, Status};
 
 /// In the parameters of `cuLaunchHostFunc` and of `cuStreamAddCallback`, in words.

@@ -11,7 +11,6 @@ mod graphs;
 pub mod host_functions;
 mod kernel_names;
 mod launchers;
-pub mod parameters;
 mod recorder;
 mod resources;
 mod slots;

@@ -1,9 +1,9 @@
 //! Puts the program's driver and runtime calls in the trace. This is the hot path: it shares no lock.
 
-use std::io::Write;
-
+use gputrace_cuda_driver::errors;
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{
-    ApiCall, ApiReturn, ApiStatus, CallClass, Control, CorrelationId, ExpectedOps, IdWidener, Layer, Queue, Sinks,
+    ApiCall, ApiReturn, ApiStatus, CallClass, Control, CorrelationId, ExpectedOps, IdWidener, Queue, Sinks,
     ThreadId, Timestamp,
 };
 
@@ -11,11 +11,7 @@ use super::call::Call;
 use super::kernel_names::KernelNames;
 use super::streams::Streams;
 use super::thread::ThreadState;
-use crate::driver::Driver;
 use crate::sys::{self, Cupti};
-
-/// The errors, the same for the driver and the runtime, with which work on the device has brought its context down.
-const DEVICE_FAULTS: [u32; 14] = [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 911];
 
 pub struct CallRecorder {
     /// A copy, so that a launch has no pointer to follow.
@@ -106,23 +102,8 @@ impl CallRecorder {
     #[inline(never)]
     fn report_failure(&self, call: Call<'_>, at: Timestamp, code: u32) {
         let mut room = [0; 32];
-        let name = self.name_of_error(call.spec().layer, code, &mut room);
-        let status = if DEVICE_FAULTS.contains(&code) { ApiStatus::Faulted(name) } else { ApiStatus::Failed(name) };
+        let status = errors::describe(self.driver, call.spec().layer, code, &mut room);
         self.report(call, at, status, ExpectedOps::NONE);
     }
 
-    /// The driver's name for it, or else its type and number, written in `room`.
-    fn name_of_error<'a>(&self, layer: Layer, code: u32, room: &'a mut [u8]) -> &'a [u8] {
-        if layer == Layer::Driver
-            && let Some(driver) = self.driver
-            && let Some(name) = driver.name_of_error(code)
-        {
-            return name;
-        }
-        let kind = if layer == Layer::Driver { "CUresult" } else { "cudaError_t" };
-        let mut cursor = std::io::Cursor::new(&mut *room);
-        let _ = write!(cursor, "{kind} {code}");
-        let len = cursor.position() as usize;
-        &room[..len]
-    }
 }

@@ -4,11 +4,11 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{HostEvent, Sinks};
 use gputrace_process::guest::lock;
 
 use super::thread::unobserved;
-use crate::driver::Driver;
 use crate::sys::{self, Cupti, Handle, ResourceData};
 
 pub struct Resources {

@@ -3,14 +3,14 @@
 use std::mem::offset_of;
 use std::process::Command;
 
+use gputrace_cuda_driver::driver;
+use gputrace_cuda_driver::parameters::{self, Param, Size, Stream};
 use gputrace_testkit::{cuda_compiler, output_of, tool};
 
 use crate::activity::layout;
-use crate::driver;
 use crate::sharing::times::TIMES;
 use crate::subscription::graph_survey::{CONDITIONAL_BODIES, CONDITIONAL_KIND};
 use crate::subscription::host_functions::{ARGUMENT, FUNCTION};
-use crate::subscription::parameters::{self, Param, Size, Stream};
 use crate::sys::{self, CallbackData, GraphData, ResourceData, UnifiedMemoryConfig};
 
 /// The version of `name` that a release's CUPTI writes: the highest that its main header defines.

@@ -7,9 +7,10 @@ use std::ptr::null_mut;
 use gputrace_core::GraphReader;
 use gputrace_process::guest::c_bytes;
 
-use crate::sys::{Handle, SUCCESS, function_table, open_library, query};
+use crate::function_table;
+use crate::sys::{Handle, SUCCESS, open_library, query};
 
-const SONAME: &str = "libcuda.so.1";
+pub const SONAME: &str = "libcuda.so.1";
 
 pub const NODE_KERNEL: u32 = 0;
 pub const NODE_CHILD_GRAPH: u32 = 4;
@@ -17,7 +18,7 @@ pub const NODE_CONDITIONAL: u32 = 13;
 pub const ATTRIBUTE_UPDATABLE: u32 = 13;
 /// In a kernel node's parameters, in words: the kernel that stands in where the function, which is first, is null.
 pub const NODE_KERNEL_HANDLE: usize = 7;
-const STREAM_PER_THREAD: usize = 2;
+pub const STREAM_PER_THREAD: usize = 2;
 
 function_table! {
     Driver {
@@ -42,6 +43,7 @@ function_table! {
     }
 }
 
+#[allow(clippy::not_unsafe_ptr_arg_deref, reason = "the driver checks its handles")]
 impl Driver {
     /// The driver that the process has already loaded.
     pub fn loaded() -> Option<Self> {
@@ -178,6 +180,13 @@ impl GraphReader for Driver {
             _ => Some(None),
         }
     }
+}
+
+/// As nvidia-smi and CUDA_VISIBLE_DEVICES have it.
+pub fn format_uuid(uuid: u128, is_mig_instance: bool) -> String {
+    let prefix = if is_mig_instance { "MIG" } else { "GPU" };
+    let hex = format!("{uuid:032x}");
+    format!("{prefix}-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
 }
 
 /// Calls a function that fills an array, or says how long it must be.

@@ -4,7 +4,7 @@ use crate::sys::Handle;
 
 /// A parameter's place in a call's parameter struct, in 8-byte words, and its name there.
 #[derive(Clone, Copy, Debug)]
-pub struct Param(pub usize, #[cfg_attr(not(test), expect(dead_code))] pub &'static str);
+pub struct Param(pub usize, pub &'static str);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Size {

@@ -1,0 +1,110 @@
+//! Numbers the program's executable graphs, and knows which collectives were captured into each.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use foldhash::HashMap;
+use gputrace_core::{CaptureId, Sinks, ThreadId};
+use gputrace_process::guest::lock;
+
+use crate::api::Handle;
+
+/// Above the numbers that CUPTI gives to nodes, for a trace that holds both.
+const FIRST_NODE: u32 = 1 << 31;
+/// From this length on, the host's time to launch a replay is too small a part of it to matter.
+const LONG_REPLAY_NS: u64 = 500_000;
+
+pub struct Executable {
+    pub number: u32,
+    pub name: String,
+    has_collectives: AtomicBool,
+    has_run: AtomicBool,
+    is_long: AtomicBool,
+}
+
+impl Executable {
+    pub fn has_collectives(&self) -> bool {
+        self.has_collectives.load(Relaxed)
+    }
+
+    /// Returns whether this is its first replay, which uploads it.
+    pub fn begin_replay(&self) -> bool {
+        !self.has_run.load(Relaxed) && !self.has_run.swap(true, Relaxed)
+    }
+
+    pub fn is_long(&self) -> bool {
+        self.is_long.load(Relaxed)
+    }
+
+    pub fn note_duration(&self, ns: u64) {
+        self.is_long.store(ns >= LONG_REPLAY_NS, Relaxed);
+    }
+}
+
+#[derive(Default)]
+struct State {
+    /// Only the graphs that have any, in the order of their capture.
+    collectives: HashMap<Handle, Vec<CaptureId>>,
+    executables: HashMap<Handle, Arc<Executable>>,
+    last_number: u32,
+    has_conditions: bool,
+}
+
+#[derive(Default)]
+pub struct Graphs(Mutex<State>);
+
+impl Graphs {
+    pub fn executable(&self, handle: Handle) -> Arc<Executable> {
+        let State { executables, last_number, .. } = &mut *lock(&self.0);
+        let new = || {
+            *last_number = last_number.wrapping_add(1);
+            Arc::new(Executable {
+                number: *last_number,
+                name: format!("graph {last_number}"),
+                has_collectives: AtomicBool::new(false),
+                has_run: AtomicBool::new(false),
+                // Until it has been measured: the launch of a large graph may wait for its first nodes to run.
+                is_long: AtomicBool::new(true),
+            })
+        };
+        executables.entry(handle).or_insert_with(new).clone()
+    }
+
+    pub fn add_collective(&self, graph: Handle, capture: CaptureId) {
+        lock(&self.0).collectives.entry(graph).or_default().push(capture);
+    }
+
+    /// `graph` has got a copy of all that `source` holds.
+    pub fn copy(&self, graph: Handle, source: Handle) {
+        let collectives = &mut lock(&self.0).collectives;
+        if let Some(captures) = collectives.get(&source).cloned() {
+            collectives.entry(graph).or_default().extend(captures);
+        }
+    }
+
+    /// From now on the executable runs the nodes of `graph`.
+    pub fn fill(&self, executable: Handle, graph: Handle, sinks: &Sinks) {
+        let executable = self.executable(executable);
+        let captures = lock(&self.0).collectives.get(&graph).cloned().unwrap_or_default();
+        let nodes = Vec::from_iter((FIRST_NODE..).zip(captures));
+        if executable.has_collectives.swap(!nodes.is_empty(), Relaxed) || !nodes.is_empty() {
+            sinks.describe_graph(ThreadId::current(), sinks.clock.now(), executable.number, &nodes);
+        }
+    }
+
+    pub fn note_condition(&self) {
+        lock(&self.0).has_conditions = true;
+    }
+
+    pub fn has_conditions(&self) -> bool {
+        lock(&self.0).has_conditions
+    }
+
+    pub fn forget_graph(&self, graph: Handle) {
+        lock(&self.0).collectives.remove(&graph);
+    }
+
+    pub fn forget_executable(&self, handle: Handle) {
+        lock(&self.0).executables.remove(&handle);
+    }
+}

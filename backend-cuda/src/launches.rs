@@ -1,0 +1,247 @@
+//! Logs each call that gives a GPU work, and decides whether that work is timed and how.
+//! A kernel that is not timed is the hot path: it takes no lock, allocates nothing and makes no system call.
+
+use gputrace_core::{
+    ExpectedOps, KernelShape, Level, MemoryKind, OpKind, SampleKey, ThreadId, Unsampled, blocks,
+};
+use gputrace_cuda_driver::sys::SUCCESS;
+use gputrace_frameworks::nccl;
+
+use crate::api::Handle;
+use crate::call::Call;
+use crate::kernels::Kernel;
+use crate::spec::Action;
+use crate::stream::{Contents, Method, Pending, Stream, Work};
+use crate::thread::Thread;
+use crate::transfers;
+use crate::watcher::{Entered, Watcher};
+
+/// A smaller transfer that cannot be held would be timed mostly by the host's part in it.
+const LONG_TRANSFER_BYTES: u64 = 1 << 20;
+const ATTRIBUTE_CLUSTER: u32 = 4;
+
+/// `CUlaunchConfig`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct LaunchConfig {
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared_bytes: u32,
+    stream: Handle,
+    attributes: *const LaunchAttribute,
+    attribute_count: u32,
+}
+
+#[repr(C)]
+struct LaunchAttribute {
+    id: u32,
+    padding: u32,
+    value: [u32; 16],
+}
+
+impl LaunchConfig {
+    /// With the kernel's handle.
+    #[inline(always)]
+    fn of(call: &Call<'_>) -> Option<(Self, Handle)> {
+        if call.spec().action == Action::LaunchWithConfig {
+            // SAFETY: the argument is null or a configuration.
+            return Some((*unsafe { (call.arguments[0] as *const Self).as_ref() }?, call.handle(1)));
+        }
+        let number = |index: usize| call.arguments[index] as u32;
+        let config = Self {
+            grid: [1, 2, 3].map(number),
+            block: [4, 5, 6].map(number),
+            shared_bytes: number(7),
+            stream: call.handle(8),
+            attributes: std::ptr::null(),
+            attribute_count: 0,
+        };
+        Some((config, call.handle(0)))
+    }
+
+    /// Only once the driver has accepted it.
+    fn shape(&self) -> KernelShape {
+        // SAFETY: the driver has read as many attributes.
+        let mut attributes = (0..self.attribute_count as usize).map(|index| unsafe { &*self.attributes.add(index) });
+        let cluster = attributes.find(|attribute| attribute.id == ATTRIBUTE_CLUSTER);
+        KernelShape {
+            grid: self.grid,
+            block: self.block,
+            cluster: cluster.map_or([0; 3], |attribute| [0, 1, 2].map(|axis| attribute.value[axis])),
+            dynamic_shared_bytes: self.shared_bytes,
+            ..KernelShape::default()
+        }
+    }
+}
+
+/// A call that is putting work on a stream.
+struct Launch<'a> {
+    watcher: &'static Watcher,
+    call: &'a Call<'a>,
+    stream: &'a Stream,
+    entered: Entered,
+    is_alone: bool,
+}
+
+/// How a launch is to be timed, with its weight if the sampler chose it.
+type Choice = (Method, Option<(SampleKey, u32)>);
+
+impl<'a> Launch<'a> {
+    #[inline(always)]
+    fn enter(watcher: &'static Watcher, call: &'a Call<'a>, stream: &'a Stream, name: &[u8], bytes: Option<u64>) -> Self {
+        let entered = watcher.enter(call, name, Some(stream.queue), bytes);
+        Self { watcher, call, stream, entered, is_alone: stream.enter(entered.correlation) }
+    }
+
+    #[inline(always)]
+    fn sample(&self, key: SampleKey, method: Method) -> Option<Choice> {
+        let weight = self.watcher.sampler.choose(key, self.entered.correlation, self.entered.at)?;
+        self.is_alone.then_some((method, Some((key, weight))))
+    }
+
+    /// Makes the call, and returns whether it succeeded. `describe` completes the work of one that is timed.
+    #[inline(always)]
+    fn run(&self, choice: Option<Choice>, unsampled: Unsampled, describe: impl FnOnce(&mut Work)) -> bool {
+        let mut work = ExpectedOps::Unsampled(unsampled);
+        if self.watcher.is_at(Level::Sampled) {
+            match choice {
+                Some(choice) if self.time(choice, describe) => work = ExpectedOps::Exactly(1),
+                None if self.stream.is_marker_due() => self.watcher.timer(self.stream).mark(),
+                _ => {}
+            }
+        }
+        self.call.run();
+        self.stream.leave(self.entered.correlation);
+        self.watcher.exit(self.call, self.entered, work).is_some()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn time(&self, (method, chosen): Choice, describe: impl FnOnce(&mut Work)) -> bool {
+        let correlation = self.entered.correlation;
+        let Some(bracket) = self.watcher.timer(self.stream).time(self.call, correlation, method) else { return false };
+        let mut work = Box::new(Work { correlation, kind: OpKind::Graph, method, name: None, graph: None, chosen });
+        describe(&mut work);
+        self.stream.add(Pending { launch: correlation, contents: Contents::Sample(bracket, work) });
+        true
+    }
+}
+
+#[inline(always)]
+pub fn kernel(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
+    let Some((config, handle)) = LaunchConfig::of(call) else { return without_stream(watcher, call, 0, None) };
+    let stream_handle = call.meant_stream(config.stream);
+    let stream = if watcher.is_at(Level::Launches) { watcher.stream(&mut thread.streams, stream_handle) } else { None };
+    let Some(stream) = stream else { return without_stream(watcher, call, stream_handle, Some(handle)) };
+    let key = (handle, stream.context_number);
+    let kernel = match thread.kernels.get_mut(&key) {
+        Some(kernel) => kernel,
+        None => thread.kernels.entry(key).or_insert(watcher.kernels.find(key)),
+    };
+
+    let launch = Launch::enter(watcher, call, stream, kernel.name.bytes(), None);
+    let blocks = blocks(config.grid);
+    let choice = if kernel.is_collective || nccl::is_launching() {
+        Some((if kernel.has_run { Method::Unheld } else { Method::Loading }, None))
+    } else if kernel.has_run {
+        launch.sample(SampleKey::kernel(kernel.id, blocks), Method::Held)
+    } else {
+        // It may load code, which waits for the device. It is also the likeliest to hang, so it stands between markers.
+        stream.mark_next_launch();
+        None
+    };
+    let describe = |work: &mut Work| describe_kernel(watcher, stream, kernel, (config, handle), work);
+    let succeeded = launch.run(choice, Unsampled::Kernel { blocks }, describe);
+    if !kernel.has_run {
+        stream.mark_next_launch();
+        if succeeded {
+            watcher.kernels.note_first_run(key, kernel);
+        } else {
+            // The handle may be no kernel's yet.
+            thread.kernels.remove(&key);
+        }
+    }
+}
+
+fn describe_kernel(watcher: &Watcher, stream: &Stream, kernel: &Kernel, given: (LaunchConfig, Handle), work: &mut Work) {
+    let mut shape = given.0.shape();
+    watcher.kernels.describe(given.1, stream.queue.device, &mut shape);
+    shape.occupancy = stream.context.limits.occupancy(&shape);
+    work.kind = OpKind::Kernel(shape);
+    work.name = Some(kernel.name.clone());
+}
+
+/// For a launch that is being captured or will fail, and for all while another tracer logs them.
+#[cold]
+fn without_stream(watcher: &'static Watcher, call: &Call<'_>, stream: Handle, kernel: Option<Handle>) {
+    let entered = watcher.is_at(Level::Launches).then(|| {
+        let kernel = kernel.map(|handle| watcher.kernels.find((handle, 0)));
+        watcher.enter(call, kernel.as_ref().map_or(b"", |kernel| kernel.name.bytes()), None, None)
+    });
+    if call.run() == SUCCESS
+        && nccl::is_launching()
+        && let Some(graph) = watcher.api.graph_being_captured(stream)
+    {
+        watcher.graphs.add_collective(graph, watcher.sinks.capture(ThreadId::current(), watcher.sinks.clock.now()));
+    }
+    if let Some(entered) = entered {
+        watcher.exit(call, entered, ExpectedOps::NONE);
+    }
+}
+
+pub fn replay(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
+    let Some(stream) = call.stream().and_then(|handle| watcher.stream(&mut thread.streams, handle)) else {
+        watcher.exit(call, watcher.enter(call, b"", None, None), ExpectedOps::NONE);
+        return;
+    };
+    let graph = watcher.graphs.executable(call.handle(0));
+    let launch = Launch::enter(watcher, call, stream, graph.name.as_bytes(), None);
+    let is_first = graph.begin_replay();
+    let choice = if graph.has_collectives() {
+        Some((Method::Unheld, None))
+    } else if is_first {
+        None
+    } else {
+        launch.sample(SampleKey::replay(graph.number), if graph.is_long() { Method::Unheld } else { Method::Held })
+    };
+    let needs_markers = is_first || graph.is_long();
+    if choice.is_none() && needs_markers {
+        stream.mark_next_launch();
+    }
+    launch.run(choice, Unsampled::Replay { graph: graph.number }, |work| work.graph = Some(graph.clone()));
+    if choice.is_none() && needs_markers {
+        stream.mark_next_launch();
+    }
+}
+
+/// A copy or a memset.
+pub fn transfer(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
+    let size = call.bytes();
+    let stream = call.stream().and_then(|handle| watcher.stream(&mut thread.streams, handle));
+    let Some(stream) = stream.filter(|_| size != Some(0)) else {
+        watcher.exit(call, watcher.enter(call, b"", stream.map(|stream| stream.queue), size), ExpectedOps::NONE);
+        return;
+    };
+    let launch = Launch::enter(watcher, call, stream, b"", size);
+    let bytes = size.unwrap_or(0);
+    let (kind, key, unsampled, only_queues) = if call.spec().action == Action::Copy {
+        let copy = transfers::describe_copy(watcher.api, call, bytes);
+        let direction = copy.direction;
+        let pageable = [copy.source, copy.destination].contains(&MemoryKind::Pageable);
+        let key = SampleKey::copy(direction, pageable, bytes);
+        (OpKind::Memcpy(copy), key, Unsampled::Memcpy { direction, pageable }, transfers::only_queues(call, &copy))
+    } else {
+        let kind = OpKind::Memset { bytes, value: transfers::memset_value(call) };
+        (kind, SampleKey::memset(bytes), Unsampled::Memset, transfers::memset_only_queues(watcher.api, call))
+    };
+    let choice = match only_queues {
+        true => launch.sample(key, Method::Held),
+        false if bytes >= LONG_TRANSFER_BYTES => launch.sample(key, Method::Unheld),
+        false => None,
+    };
+    if launch.run(choice, unsampled, |work| work.kind = kind)
+        && matches!(&kind, OpKind::Memcpy(copy) if transfers::waits_for_stream(call, copy))
+    {
+        stream.note_synchronized(launch.entered.correlation, watcher.sinks.clock.now());
+    }
+}

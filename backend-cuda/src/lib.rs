@@ -1,0 +1,34 @@
+//! NVIDIA GPUs with no CUPTI, for `gputrace watch`. It stands in front of the driver's entry points, logs every call
+//! that gives a GPU work or waits for it, and times a sample of that work between CUDA events.
+//!
+//! - `wrappers` hands out the functions that the program calls, and `dispatch` routes each call.
+//! - `launches` logs and samples work, and `lifecycle` follows streams, contexts, code and graphs.
+//! - `timing` puts events around a launch, while `hold` keeps its stream waiting.
+//! - `harvest` reads the events on a thread of its own, and [`CudaTracer`] passes the results to the writer.
+#![allow(unsafe_code, reason = "nearly every module here calls C or is called by it")]
+
+mod api;
+mod call;
+mod clock;
+mod context;
+mod devices;
+mod dispatch;
+mod graphs;
+mod harvest;
+mod hold;
+mod kernels;
+mod launches;
+mod lifecycle;
+mod registry;
+mod spec;
+mod stream;
+mod thread;
+mod timing;
+mod tracer;
+mod transfers;
+mod watcher;
+mod wrappers;
+
+pub use dispatch::{has_conditional_graphs, stream_number};
+pub use tracer::CudaTracer;
+pub use wrappers::wrap;

@@ -1,0 +1,135 @@
+//! The parts that a process's calls reach, and how a call gets into the trace.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+
+use gputrace_core::{
+    ApiCall, ApiReturn, ApiStatus, CorrelationId, ExpectedOps, Layer, Level, ProcessKey, Queue, Sampler, Sampling,
+    Sinks, ThreadId, Timestamp,
+};
+use gputrace_cuda_driver::driver::{Driver, STREAM_PER_THREAD};
+use gputrace_cuda_driver::errors;
+use gputrace_cuda_driver::sys::SUCCESS;
+use gputrace_process::guest::ProcessLocal;
+
+use crate::api::{Api, Handle};
+use crate::call::Call;
+use crate::graphs::Graphs;
+use crate::harvest::{Found, Harvester};
+use crate::kernels::Kernels;
+use crate::registry::Registry;
+use crate::stream::Stream;
+use crate::thread::StreamCache;
+use crate::timing::Timer;
+
+static WATCHER: ProcessLocal<Watcher> = ProcessLocal::empty();
+
+/// What a launch reads comes first, so that it lies together.
+#[repr(C)]
+pub struct Watcher {
+    level: AtomicU8,
+    last_call: AtomicU64,
+    pub api: &'static Api,
+    /// A copy, so that a launch has no pointer to follow.
+    pub sinks: Sinks,
+    pub sampler: Sampler,
+    pub registry: Registry,
+    pub kernels: Kernels,
+    pub graphs: Graphs,
+    /// What waits for the writer.
+    pub found: Mutex<Vec<Found>>,
+    driver: &'static Driver,
+}
+
+/// A call whose entry is in the trace.
+#[derive(Clone, Copy)]
+pub struct Entered {
+    pub correlation: CorrelationId,
+    pub at: Timestamp,
+    thread: ThreadId,
+}
+
+impl Watcher {
+    #[inline(always)]
+    pub fn get() -> Option<&'static Self> {
+        WATCHER.get()
+    }
+
+    pub fn install(api: Api, driver: Driver, sampling: Sampling, sinks: Sinks) -> &'static Self {
+        // Calls may come until the process ends.
+        let api = &*Box::leak(Box::new(api));
+        let driver = &*Box::leak(Box::new(driver));
+        let lasting = &*Box::leak(Box::new(sinks.clone()));
+        WATCHER.get_or_set(|| Self {
+            level: AtomicU8::new(Level::Off as u8),
+            last_call: AtomicU64::new(0),
+            api,
+            sinks,
+            sampler: Sampler::new(sampling, ProcessKey::random().0),
+            registry: Registry::new(api, driver, lasting),
+            kernels: Kernels::new(api, &*lasting.collector),
+            graphs: Graphs::default(),
+            found: Mutex::default(),
+            driver,
+        })
+    }
+
+    pub fn set_level(&self, level: Level) {
+        self.level.store(level as u8, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn is_at(&self, level: Level) -> bool {
+        self.level.load(Relaxed) >= level as u8
+    }
+
+    /// `None` if it is being captured, or the driver does not know it.
+    #[inline(always)]
+    pub fn stream<'a>(&self, cache: &'a mut StreamCache, handle: Handle) -> Option<&'a Stream> {
+        if self.registry.is_any_capturing() && self.api.may_be_capturing(handle) {
+            return None;
+        }
+        let context = if handle <= STREAM_PER_THREAD { self.api.context() } else { 0 };
+        cache.get((handle, context), || self.registry.find(handle))
+    }
+
+    pub fn timer<'a>(&'a self, stream: &'a Stream) -> Timer<'a> {
+        Timer { api: self.api, holds: &self.registry.holds, clock: self.sinks.clock, stream }
+    }
+
+    pub fn harvester(&self) -> Harvester<'_> {
+        Harvester { api: self.api, registry: &self.registry, clock: self.sinks.clock, found: &self.found }
+    }
+
+    #[inline(always)]
+    pub fn enter(&'static self, call: &Call<'_>, kernel: &[u8], queue: Option<Queue>, bytes: Option<u64>) -> Entered {
+        let correlation = self.sinks.correlations.id(self.last_call.fetch_add(1, Relaxed) + 1);
+        let entered = Entered { correlation, at: self.sinks.clock.now(), thread: ThreadId::current() };
+        let name = call.wrapped.name(&*self.sinks.collector);
+        let entry = ApiCall { name, class: call.spec().class, correlation, kernel, queue, bytes };
+        self.sinks.hook.enter(entered.thread, entered.at, &entry);
+        entered
+    }
+
+    /// Makes the call if that has not been done. `work` counts if it succeeded, and then this returns the time.
+    #[inline(always)]
+    pub fn exit(&self, call: &Call<'_>, entered: Entered, work: ExpectedOps) -> Option<Timestamp> {
+        let code = call.run();
+        let at = self.sinks.clock.now();
+        if code != SUCCESS {
+            self.exit_after_failure(entered, at, code);
+            return None;
+        }
+        let result = ApiReturn { correlation: entered.correlation, status: ApiStatus::Success, work };
+        self.sinks.hook.exit(entered.thread, at, &result);
+        Some(at)
+    }
+
+    #[cold]
+    fn exit_after_failure(&self, entered: Entered, at: Timestamp, code: u32) {
+        let mut room = [0; 32];
+        let status = errors::describe(Some(self.driver), Layer::Driver, code, &mut room);
+        let result = ApiReturn { correlation: entered.correlation, status, work: ExpectedOps::NONE };
+        self.sinks.hook.exit(entered.thread, at, &result);
+    }
+}
