@@ -1,4 +1,4 @@
-//! Builds the agent as a shared library for the CLI to embed, because `cargo install` copies only binaries.
+//! Builds the agent and the preloaded library for the CLI to embed, because `cargo install` copies only binaries.
 
 use std::collections::BTreeSet;
 use std::error::Error;

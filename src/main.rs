@@ -19,6 +19,8 @@ mod merge;
 mod metrics;
 mod open;
 mod own_executable;
+#[cfg(feature = "cuda")]
+mod preload_library;
 mod probes;
 mod record;
 mod recover;

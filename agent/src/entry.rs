@@ -99,7 +99,9 @@ pub mod cuda {
     #[unsafe(no_mangle)]
     unsafe extern "C" fn gputrace_private_wrap(symbol: *const c_char, function: usize) -> usize {
         // SAFETY: the preloaded library has just found the function under that name.
-        guest::entry(function, || unsafe { gputrace_backend_cuda::wrap(CStr::from_ptr(symbol), function, join_watched) })
+        guest::entry(function, || unsafe {
+            gputrace_backend_cuda::wrap(CStr::from_ptr(symbol), function, join_watched)
+        })
     }
 
     /// A `record` within a watched job inherits the preloaded library, and has CUPTI instead.

@@ -3,8 +3,8 @@
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
 
-use foldhash::{HashMap, HashSet};
 use foldhash::fast::FixedState;
+use foldhash::{HashMap, HashSet};
 use gputrace_core::{Collector, KernelShape, is_collective};
 use gputrace_cuda_driver::sys::query;
 use gputrace_process::guest::{c_bytes, lock};

@@ -1,9 +1,7 @@
 //! Logs each call that gives a GPU work, and decides whether that work is timed and how.
 //! A kernel that is not timed is the hot path: it takes no lock, allocates nothing and makes no system call.
 
-use gputrace_core::{
-    ExpectedOps, KernelShape, Level, MemoryKind, OpKind, SampleKey, ThreadId, Unsampled, blocks,
-};
+use gputrace_core::{ExpectedOps, KernelShape, Level, MemoryKind, OpKind, SampleKey, ThreadId, Unsampled, blocks};
 use gputrace_cuda_driver::sys::SUCCESS;
 use gputrace_frameworks::nccl;
 
@@ -88,7 +86,13 @@ type Choice = (Method, Option<(SampleKey, u32)>);
 
 impl<'a> Launch<'a> {
     #[inline(always)]
-    fn enter(watcher: &'static Watcher, call: &'a Call<'a>, stream: &'a Stream, name: &[u8], bytes: Option<u64>) -> Self {
+    fn enter(
+        watcher: &'static Watcher,
+        call: &'a Call<'a>,
+        stream: &'a Stream,
+        name: &[u8],
+        bytes: Option<u64>,
+    ) -> Self {
         let entered = watcher.enter(call, name, Some(stream.queue), bytes);
         Self { watcher, call, stream, entered, is_alone: stream.enter(entered.correlation) }
     }
@@ -163,7 +167,13 @@ pub fn kernel(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
     }
 }
 
-fn describe_kernel(watcher: &Watcher, stream: &Stream, kernel: &Kernel, given: (LaunchConfig, Handle), work: &mut Work) {
+fn describe_kernel(
+    watcher: &Watcher,
+    stream: &Stream,
+    kernel: &Kernel,
+    given: (LaunchConfig, Handle),
+    work: &mut Work,
+) {
     let mut shape = given.0.shape();
     watcher.kernels.describe(given.1, stream.queue.device, &mut shape);
     shape.occupancy = stream.context.limits.occupancy(&shape);

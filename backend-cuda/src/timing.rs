@@ -45,7 +45,8 @@ impl Timer<'_> {
         let mut borrowed =
             Borrowed { context, events: [take(is_held && context.is_calibration_due()), take(true), take(true)] };
         let [extra, before, after] = borrowed.events;
-        let mut bracket = Bracket { extra, before: before?, after: after?, earliest: self.clock.now(), loaded_at: None };
+        let mut bracket =
+            Bracket { extra, before: before?, after: after?, earliest: self.clock.now(), loaded_at: None };
 
         let hold = match latch {
             Some(latch) => Some(self.holds.hold(latch, *handle)?),

@@ -129,7 +129,13 @@ impl Running {
         }
     }
 
-    fn deliver(&self, queue: Queue, work: &Work, time: Option<(Timestamp, Timestamp)>, out: &mut dyn FnMut(&Event<'_>)) {
+    fn deliver(
+        &self,
+        queue: Queue,
+        work: &Work,
+        time: Option<(Timestamp, Timestamp)>,
+        out: &mut dyn FnMut(&Event<'_>),
+    ) {
         if let Some(duration_ns) = time.map(|(start, end)| end.since(start)) {
             if let Some((key, weight)) = work.chosen {
                 self.watcher.sampler.observe(key, weight, duration_ns);

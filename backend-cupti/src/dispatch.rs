@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{ActivityKind, Config, Control, Error, Notice, Sinks};
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_process::guest::{self, ProcessLocal, c_bytes};
 
 use crate::activity::{Fact, Facts, Flusher, Kinds};

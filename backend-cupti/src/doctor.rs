@@ -3,8 +3,8 @@
 
 use std::path::Path;
 
-use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{Error, Finding};
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_process::guest::c_bytes;
 
 use crate::discovery;

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Instant;
 
-use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{Backlog, Config, Error, Event, GpuTracer, Level, Library, Notice, Result, Sinks};
+use gputrace_cuda_driver::driver::Driver;
 
 use crate::activity::decode::DecoderState;
 use crate::activity::{BufferPool, Flusher, Reader, buffers};

@@ -27,6 +27,7 @@ macro_rules! function_table {
             fn resolve(library: libloading::os::unix::Library) -> std::result::Result<Self, &'static str> {
                 let library = std::mem::ManuallyDrop::new(library);
                 // SAFETY: the signatures are those of NVIDIA's headers.
+                #[allow(clippy::macro_metavars_in_unsafe, reason = "they are literals")]
                 unsafe {
                     Ok(Self {
                         $($name: *library.get($symbol).map_err(|_| $symbol)?,)+

@@ -5,6 +5,8 @@
 #   trouble needs the GPU, nvcc and PyTorch; deaths, hangs, faults and windows
 #   unusual needs the GPU, nvcc 13, PyTorch and JAX; work that CUPTI reports wrongly or not at all
 #   ranks   needs the GPU and PyTorch; NCCL jobs with a late rank
+#   watch   needs the GPU, nvcc, PyTorch, transformers, torchvision, JAX, CuPy, Triton and nsys; counts, harm, ranks,
+#           accuracy and cost under `watch`, which take half an hour more
 #   race    needs the GPU, nvcc, PyTorch and nsys; adds a race to FOLDER/races.jsonl and pools them all
 #   judge   needs Node.js; reads FOLDER, so it can run on another machine
 set -euo pipefail
@@ -14,13 +16,19 @@ cd "$(dirname "$0")/../.."
 mkdir -p "$results"
 shift
 
-for step in ${@:-build record trouble unusual ranks race judge}; do
+for step in ${@:-build record trouble unusual ranks watch race judge}; do
   case $step in
     build) cargo build --release --locked --bin gputrace --example cudarc ;;
     record) python3 tests/gpu/record.py "$bin/gputrace" "$bin/examples/cudarc" "$results" ;;
     trouble) python3 tests/gpu/trouble.py "$bin/gputrace" "$results" ;;
     unusual) python3 tests/gpu/unusual_work.py "$bin/gputrace" "$results" ;;
     ranks) python3 tests/gpu/ranks.py "$bin/gputrace" "$results" ;;
+    watch)
+      CUDARC=$bin/examples/cudarc python3 tests/gpu/watch.py "$bin/gputrace" "$results"
+      COMMAND=watch python3 tests/gpu/ranks.py "$bin/gputrace" "$results"
+      python3 tests/gpu/watch_accuracy.py "$bin/gputrace" "$results"
+      bench/yardstick/watch.sh "$bin/gputrace"
+      ;;
     race)
       RACE_LOG=$results/races.jsonl bench/yardstick/run.sh "$bin/gputrace"
       python3 bench/yardstick/pool.py "$results/races.jsonl"
@@ -29,6 +37,6 @@ for step in ${@:-build record trouble unusual ranks race judge}; do
       scripts/setup-tools.sh perfetto lint
       GPU_RESULTS=$results target/tools/lint/bin/pytest -q -rP --tb=short -p no:cacheprovider tests/gpu/test_traces.py
       ;;
-    *) echo "unknown step $step: use build, record, trouble, unusual, ranks, race or judge" >&2 && exit 2 ;;
+    *) echo "unknown step $step: use build, record, trouble, unusual, ranks, watch, race or judge" >&2 && exit 2 ;;
   esac
 done

@@ -1,6 +1,6 @@
 """Real NCCL ranks that share one GPU: `torchrun --nproc-per-node N --master-addr 127.0.0.1 collectives.py MODE LATE`.
 
-Rank LATE sleeps 60 ms in each of 12 steps.
+Rank LATE sleeps 60 ms in each of 12 steps, and STALL seconds before the tenth.
 ddp    DistributedDataParallel over all ranks, and one all-reduce of 64 MiB
 pairs  groups [0, 1] and [2, 3] each all-reduce by themselves: 16 MiB and 4 MiB
 fsdp   FullyShardedDataParallel over all ranks
@@ -95,9 +95,9 @@ def main() -> None:
     torch.cuda.set_device(0)
     dist.init_process_group("nccl", device_id=torch.device("cuda:0") if MODE == "mixed" else None)
     step = {"ddp": ddp, "pairs": pairs, "fsdp": fsdp, "graph": graph, "mixed": mixed}[MODE]()
-    for _ in range(STEPS):
+    for number in range(1, STEPS + 1):
         if RANK == LATE:
-            time.sleep(0.06)
+            time.sleep(float(os.environ.get("STALL", "0.06")) if number == 10 else 0.06)
         step()
         torch.cuda.synchronize()
     del step

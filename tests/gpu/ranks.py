@@ -1,6 +1,10 @@
-"""Records real NCCL jobs on one GPU, and checks what the report says of them: `ranks.py GPUTRACE FOLDER [CASE...]`."""
+"""Records real NCCL jobs on one GPU, and checks what the report says of them: `ranks.py GPUTRACE FOLDER [CASE...]`.
+
+With COMMAND=watch it watches them.
+"""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -40,13 +44,14 @@ def faults(gputrace: str, trace: Path, late: int, rows: list[list[Any]]) -> list
 
 def main() -> int:
     gputrace, folder, *chosen = sys.argv[1:]
+    command = os.environ.get("COMMAND", "record")
     failed = False
     for name in chosen or CASES:
         mode, ranks, late, rows = CASES[name]
-        trace = Path(folder) / f"ranks-{name}.pftrace"
+        trace = Path(folder) / f"ranks-{command}-{name}.pftrace"
         launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
         job = [*launcher, f"--nproc-per-node={ranks}", str(Path(__file__).with_name("collectives.py")), mode, str(late)]
-        subprocess.run([gputrace, "record", "-o", trace, "--", *job], check=True, timeout=300)
+        subprocess.run([gputrace, command, "-o", trace, "--", *job], check=True, timeout=300)
         wrong = faults(gputrace, trace, late, rows)
         print(f"{name}: " + ("; ".join(f"NOT TRUE: {claim}" for claim in wrong) or "ok"), flush=True)
         failed |= bool(wrong)

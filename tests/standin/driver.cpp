@@ -8,9 +8,14 @@
 #include <vector>
 
 #include "standin.h"
+#include "timeline.h"
 
 Observer standin_observer;
 static const auto context = reinterpret_cast<CUcontext>(0x1000);
+static __thread CUcontext current = reinterpret_cast<CUcontext>(0x1000);
+static std::atomic<int> captures;
+// The thread has made a stream wait for pinned memory, and has queued no work since.
+static thread_local bool is_held;
 static thread_local uint32_t correlation;
 // Of the running call, as the callback at its entry has left them.
 static thread_local const void* parameters;
@@ -92,10 +97,22 @@ static CUresult list(const std::vector<CUgraphNode>& all, CUgraphNode* nodes, si
 
 #define API(name, ...) CUPTI_DRIVER_TRACE_CBID_##name, name##_params{__VA_ARGS__}
 
+static CUstream meant(CUstream stream) {
+  static std::atomic<uint32_t> next_id = 1000;
+  static CUstream_st legacy = {7};
+  static thread_local CUstream_st own = {next_id++};
+  return stream == CU_STREAM_PER_THREAD ? &own : !stream || stream == CU_STREAM_LEGACY ? &legacy : stream;
+}
+
 static CUresult run(CUstream stream, Operation work) {
-  work.stream = stream ? stream->id : 7;
+  stream = meant(stream);
+  work.stream = stream->id;
   work.correlation = correlation;
-  if (stream && stream->capturing) {
+  if (work.kernel && work.kernel->is_lazy && (work.kernel->is_lazy = false, is_held))
+    fprintf(stderr, "stand-in: code was loaded behind a hold\n"), abort();
+  is_held = false;
+  if (!stream->capturing) timeline::run(work);
+  if (stream->capturing) {
     auto type = work.kernel ? CU_GRAPH_NODE_TYPE_KERNEL : CU_GRAPH_NODE_TYPE_MEMSET;
     auto& nodes = stream->capturing->nodes;
     add_node(stream->capturing, {type, work, nullptr, {nodes.end() - !nodes.empty(), nodes.end()}});
@@ -165,7 +182,8 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 
 CUresult cuCtxSynchronize() {
   return call(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, 0, [] {
-    return standin_observer.wait_until_idle ? standin_observer.wait_until_idle() : CUDA_SUCCESS;
+    CUresult result = timeline::wait(0);
+    return standin_observer.wait_until_idle ? standin_observer.wait_until_idle() : result;
   });
 }
 
@@ -177,7 +195,7 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return call(API(cuStreamCreate, stream, flags), [&] {
     // A thread's streams share one address, as freed and reallocated ones do.
     static thread_local CUstream_st place;
-    *(*stream = &place) = {next_id++, nullptr};
+    *(*stream = &place) = {next_id++, nullptr, false, current};
     resource(CUPTI_CBID_RESOURCE_STREAM_CREATED, *stream);
     return CUDA_SUCCESS;
   });
@@ -189,6 +207,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  captures++;
   stream->capturing = new CUgraph_st;
   return CUDA_SUCCESS;
 }
@@ -196,6 +215,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   *graph = stream->capturing;
   stream->capturing = nullptr;
+  captures--;
   return CUDA_SUCCESS;
 }
 
@@ -272,6 +292,7 @@ CUresult cuGraphNodeGetDependencies(CUgraphNode node, CUgraphNode* nodes, size_t
   return list(node->dependencies, nodes, count);
 }
 
+#include "driver_events.h"
 #if CUDA_VERSION >= 13000
 #include "driver_13.h"
 #endif
@@ -287,7 +308,7 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) { ret
 CUresult cuGraphCreate(CUgraph* graph, unsigned) { return *graph = new CUgraph_st, CUDA_SUCCESS; }
 CUresult cuGraphDestroy(CUgraph graph) { return delete graph, CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream) { return cuCtxSynchronize(); }
-CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
+CUresult cuCtxSetCurrent(CUcontext given) { return current = given, CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int* version) { return *version = CUDA_VERSION, CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int* count) { return *count = atoi(getenv("STANDIN_GPUS") ?: "1"), CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int, CUdevice) { return strcpy(name, "Stand-in GPU"), CUDA_SUCCESS; }

@@ -38,14 +38,10 @@ CUresult cuModuleLoad(CUmodule*, const char* path) {
   return notify(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED, &data), CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxReset(CUdevice) { return resource(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING), CUDA_SUCCESS; }
+CUresult cuDevicePrimaryCtxReset(CUdevice device) { return context_ids[device] += 2, resource(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING), CUDA_SUCCESS; }
 
 CUresult cuMemAllocAsync(CUdeviceptr*, size_t bytes, CUstream stream) {
   return run(stream, {.kind = CUPTI_ACTIVITY_KIND_MEMORY2, .bytes = bytes, .from_pool = true});
-}
-
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
-  return *status = stream && stream->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE, CUDA_SUCCESS;
 }
 
 // The function runs at once, and twice if it is captured, as in two launches of its graph.
@@ -61,14 +57,6 @@ CUresult cuStreamAddCallback(CUstream stream, CUstreamCallback function, void* a
   return call(API(cuStreamAddCallback, stream, function, argument, flags), [&] {
     auto given = *static_cast<const cuStreamAddCallback_params*>(parameters);
     return given.callback(stream, CUDA_SUCCESS, given.userData), CUDA_SUCCESS;
-  });
-}
-
-// The value comes after as many milliseconds, and zero never.
-CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned flags) {
-  return call(API(cuStreamWaitValue32_v2, stream, address, value, flags), [&] {
-    stream->stuck = value == 0;
-    return run(stream, {CUPTI_ACTIVITY_KIND_INVALID, nullptr, value * 1000000ull});
   });
 }
 

@@ -26,12 +26,15 @@ struct CUfunc_st {
   bool updatable, stale_start;
   // Runs inside the launch of its graph.
   void (*on_launch)();
+  // Its first launch loads it, which waits for the device.
+  bool is_lazy;
 };
 
 struct CUstream_st {
   uint32_t id;
   CUgraph capturing;
   bool stuck;
+  CUcontext context;
 };
 
 struct Operation {

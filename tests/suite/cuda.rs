@@ -15,7 +15,7 @@ fn build(release: &str) -> Option<PathBuf> {
     std::fs::create_dir_all(folder.join("cupti")).unwrap();
     let cupti = format!("libcupti.so.{}", &release[..2]);
     let targets = [
-        ("driver.cpp", "-shared -fPIC -Wl,-soname,libcuda.so.1 -o libcuda.so.1".to_owned()),
+        ("driver.cpp", "-shared -fPIC -Wl,-soname,libcuda.so.1,-Bsymbolic-functions -o libcuda.so.1".to_owned()),
         ("cupti.cpp", format!("-shared -fPIC -Wl,-soname,{cupti} libcuda.so.1 -o cupti/{cupti}")),
         ("plugin.cpp", "-shared -fPIC -o plugin.so".into()),
         ("program.cpp", "libcuda.so.1 -pthread -ldl -o program".into()),

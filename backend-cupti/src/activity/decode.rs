@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use gputrace_cuda_driver::driver::format_uuid;
-use gputrace_cuda_driver::occupancy::Limits;
 use gputrace_core::{
     Activity, Category, Collector, Device, Direction, Event, GpuOp, GraphNode, IdWidener, KernelShape, LossReason,
     Memcpy, MemoryKind, OpKind, Queue, Timestamp, Track, Value,
 };
+use gputrace_cuda_driver::driver::format_uuid;
+use gputrace_cuda_driver::occupancy::Limits;
 
 use super::context_memory::ContextMemory;
 use super::corrections::Corrections;

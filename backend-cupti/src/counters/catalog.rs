@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{Error, Preset, Result};
+use gputrace_cuda_driver::driver::Driver;
 
 use super::api::Api;
 use super::host::{Metric, ProfilerHost, Purpose};

@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{Config, CorrelationId, CounterMode, LaunchChooser, Layer, Level, Library, Sinks};
+use gputrace_cuda_driver::driver::Driver;
 
 use super::api::{Api, refused};
 use super::join::{self, CounterJoin};

@@ -3,9 +3,9 @@
 use std::ffi::c_char;
 use std::path::Path;
 
+use gputrace_core::{Error, Result, Sinks};
 use gputrace_cuda_driver::driver::Driver;
 use gputrace_cuda_driver::function_table;
-use gputrace_core::{Error, Result, Sinks};
 
 use super::gauge_track::GaugeTrack;
 use crate::sys::{Handle, SUCCESS, constants, open_library, query};

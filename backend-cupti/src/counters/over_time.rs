@@ -7,8 +7,8 @@ use std::sync::{Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{CounterMode, Error, Notice, Sinks};
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_process::guest::{self, lock};
 
 use super::api::{Api, refused};

@@ -5,11 +5,11 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
-use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{
     ActivityKind, CallClass, CorrelationId, CounterMode, Counters, Error, LaunchChooser, LossReason, Notice, Queue,
     Sinks, Timestamp,
 };
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_process::guest::lock;
 
 use super::api::{Api, refused};

@@ -3,8 +3,8 @@
 use std::ffi::c_char;
 use std::mem::offset_of;
 
-use gputrace_cuda_driver::function_table;
 use crate::sys::{Handle, Status, constants};
+use gputrace_cuda_driver::function_table;
 
 constants! {
     ERROR_OUT_OF_MEMORY = 8, "CUPTI_ERROR_OUT_OF_MEMORY";

@@ -2,8 +2,8 @@
 
 use std::ffi::c_char;
 
-use gputrace_cuda_driver::parameters::word;
 use gputrace_core::CallClass;
+use gputrace_cuda_driver::parameters::word;
 use gputrace_process::guest::c_bytes;
 
 use super::call_table::CallSpec;

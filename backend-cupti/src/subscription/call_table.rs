@@ -1,7 +1,7 @@
 //! What we know of each driver and runtime call, by name: CUPTI's numbers for them are asked for at run time.
 
-use gputrace_cuda_driver::parameters::{self, Param, Size, Stream};
 use gputrace_core::{CallClass, Collector, Config, GraphMode, Layer};
+use gputrace_cuda_driver::parameters::{self, Param, Size, Stream};
 use gputrace_process::guest::c_bytes;
 
 use crate::sys::{self, Cupti, query};

@@ -12,9 +12,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use foldhash::{HashMap, HashSet};
-use gputrace_cuda_driver::parameters::word;
-use gputrace_cuda_driver::driver::{Driver, NODE_CHILD_GRAPH, NODE_KERNEL};
 use gputrace_core::{CaptureId, CorrelationId, GraphNode, Outline, Recent, Sinks, ThreadId};
+use gputrace_cuda_driver::driver::{Driver, NODE_CHILD_GRAPH, NODE_KERNEL};
+use gputrace_cuda_driver::parameters::word;
 use gputrace_process::guest::lock;
 
 use super::call::Call;

@@ -3,9 +3,9 @@
 use std::sync::Mutex;
 
 use foldhash::HashSet;
-use gputrace_cuda_driver::parameters::word;
-use gputrace_cuda_driver::driver::{Driver, NODE_CHILD_GRAPH, NODE_CONDITIONAL, NODE_KERNEL};
 use gputrace_core::{ExpectedOps, GraphReader, Recent};
+use gputrace_cuda_driver::driver::{Driver, NODE_CHILD_GRAPH, NODE_CONDITIONAL, NODE_KERNEL};
+use gputrace_cuda_driver::parameters::word;
 use gputrace_process::guest::lock;
 
 use crate::sys::Cupti;

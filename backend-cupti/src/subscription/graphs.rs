@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use foldhash::{HashMap, HashSet};
-use gputrace_cuda_driver::parameters::word;
-use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{ActivityKind, Config, CorrelationId, ExpectedOps, GraphMode, Sinks, ThreadId};
+use gputrace_cuda_driver::driver::Driver;
+use gputrace_cuda_driver::parameters::word;
 use gputrace_process::guest::lock;
 
 use super::call::Call;

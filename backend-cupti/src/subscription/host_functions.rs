@@ -8,8 +8,8 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{Activity, Category, CorrelationId, Event, LossReason, Queue, Sinks, Track, Value};
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_process::guest;
 
 use super::call::Call;

@@ -1,11 +1,11 @@
 //! Puts the program's driver and runtime calls in the trace. This is the hot path: it shares no lock.
 
-use gputrace_cuda_driver::errors;
-use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{
-    ApiCall, ApiReturn, ApiStatus, CallClass, Control, CorrelationId, ExpectedOps, IdWidener, Queue, Sinks,
-    ThreadId, Timestamp,
+    ApiCall, ApiReturn, ApiStatus, CallClass, Control, CorrelationId, ExpectedOps, IdWidener, Queue, Sinks, ThreadId,
+    Timestamp,
 };
+use gputrace_cuda_driver::driver::Driver;
+use gputrace_cuda_driver::errors;
 
 use super::call::Call;
 use super::kernel_names::KernelNames;
@@ -105,5 +105,4 @@ impl CallRecorder {
         let status = errors::describe(self.driver, call.spec().layer, code, &mut room);
         self.report(call, at, status, ExpectedOps::NONE);
     }
-
 }

@@ -4,8 +4,8 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gputrace_cuda_driver::driver::Driver;
 use gputrace_core::{HostEvent, Sinks};
+use gputrace_cuda_driver::driver::Driver;
 use gputrace_process::guest::lock;
 
 use super::thread::unobserved;

@@ -1,0 +1,30 @@
+#!/bin/bash
+# Races `gputrace watch` and the event floor on five workloads, with 8 processes for each contender; about ten minutes
+# on an NVIDIA GPU with 80 GB, the CUDA toolkit, PyTorch, transformers and JAX. The figure to read is "in total".
+# usage: watch.sh GPUTRACE
+# ONLY=train,decode,graphed,jax,heavy,start picks workloads. RACE_LOG=FILE keeps the times for pool.py.
+set -u
+here=$(cd "$(dirname "$0")" && pwd)
+build=$(mktemp -d)
+trap 'rm -rf "$build"' EXIT
+cuda=$(dirname "$(dirname "$(readlink -f "$(command -v nvcc)")")")
+g++ -O2 -std=gnu++17 -shared -fPIC "$here/event_floor.cpp" -I"$cuda/include" -o "$build/event_floor.so" || exit
+watch="${1:?give the path of gputrace} watch -o $build/%p.pftrace --"
+
+race() { # NAME COPIES WORKLOAD
+  [[ ${ONLY:-$1} == *$1* ]] || return 0
+  echo "== $1"
+  MEAN=1 RACE_NAME=$1 RACE_COPIES=$2 timeout 330 python3 "$here/race.py" 60s "untraced=$3" \
+    "floor=LD_PRELOAD=$build/event_floor.so $3" "watch=$watch $3"
+}
+
+nvidia-smi -L
+race train 8 "python3 $here/train.py 5"
+race decode 8 "python3 $here/workloads.py decode 2"
+race graphed 8 "python3 $here/workloads.py graphed 5"
+race jax 8 "python3 $here/workloads.py jax 10"
+# No more of these fit the GPU's memory.
+race heavy 2 "env HEAVY=1 python3 $here/train.py 2"
+if [[ ${ONLY:-start} == *start* ]]; then
+  nvcc -O2 -arch=native "$here/storm.cu" -o "$build/storm" && python3 "$here/start.py" "$1" "$build/storm" launch 1
+fi

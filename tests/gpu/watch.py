@@ -1,0 +1,174 @@
+"""Checks that `watch` counts every launch and harms nothing: `watch.py GPUTRACE FOLDER [CASE...]`.
+
+It leaves each case's trace and output in FOLDER. CUDARC names the cudarc example, and PLANTED a folder of further CUDA
+programs and own_profiler.py. JOBS cases run at a time.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+from threading import Lock
+
+HERE = Path(__file__).resolve().parent
+YARDSTICK = HERE.parents[1] / "bench/yardstick"
+gputrace, folder, *chosen = sys.argv[1:]
+out = Path(folder).resolve()
+scratch = tempfile.TemporaryDirectory()
+build = Path(scratch.name)
+planted = os.environ.get("PLANTED")
+locks = {}
+
+
+def run(command):
+    return subprocess.run(command, shell=True, capture_output=True, text=True, errors="replace", timeout=200)
+
+
+@cache
+def run_once(command):
+    result = run(command)
+    assert result.returncode == 0, result.stderr
+
+
+def built(command):
+    with locks.setdefault(command, Lock()):
+        run_once(command)
+
+
+def compiled(source, flags=""):
+    program = build / f"{Path(source).stem}{len(flags)}"
+    built(f"nvcc -std=c++17 -arch=native {source} {flags} -lcuda -o {program}")
+    return program
+
+
+def watched(name, command, options="", before=""):
+    trace = out / f"watch-{name}.pftrace"
+    result = run(f"{before} {gputrace} watch -o {trace} {options} -- {command}")
+    (out / f"watch-{name}.txt").write_text(result.stdout + result.stderr + run(f"{gputrace} report {trace}").stdout)
+    return result, json.loads(run(f"{gputrace} report --json {trace}").stdout)
+
+
+def launches(report):
+    return sum(row["count"] for row in report["kernels"] if not row["name"].startswith("Graph "))
+
+
+def counted(command, name):
+    """The floor, which shares no code with gputrace, has CUPTI count the kernels of the very same process."""
+    built(f"{YARDSTICK}/build.sh {build}")
+    floor = f"env CUDA_INJECTION64_PATH={build}/floor.so FLOOR=gpu,whole-graph,flush"
+    result, report = watched(name, f"{floor} {command}", "--ring 10m")
+    truth = sum(map(int, re.findall(r"floor: kernels=(\d+)", result.stderr)))
+    return {
+        "it succeeds": result.returncode == 0,
+        f"{launches(report)} launches are CUPTI's {truth}": launches(report) == truth > 0,
+        "the trace is complete": report["complete"],
+    }
+
+
+def unchanged(command, name, options="--sample 1", before="", is_complete=True):
+    alone = run(f"{before} {command}")
+    result, report = watched(name, command, options, before)
+    return {
+        f"{result.stdout!r} is {alone.stdout!r}": result.stdout == alone.stdout != "",
+        f"it exits with {alone.returncode}": result.returncode == alone.returncode,
+        "launches are counted": launches(report) > 0,
+        f"complete is {is_complete}": report["complete"] == is_complete,
+    }
+
+
+def scenario(which, name, flags="", **options):
+    return unchanged(f"{compiled(HERE / 'watch_unharmed.cu', flags)} {which}", name, **options)
+
+
+def planted_program(source, arguments, name):
+    program = compiled(f"{planted}/cuda/{source}.cu", f"-rdc=true -lcudadevrt -ldl -I{planted}/cuda")
+    return unchanged(f"{program} {arguments}", name)
+
+
+def under_nsys(name):
+    nsys = shutil.which("nsys") or next(Path("/opt/nvidia/nsight-compute").glob("*/host/target-linux-x64/nsys"))
+    profile = f"{nsys} profile -t cuda,nvtx -s none --cpuctxsw=none --export=sqlite -f true -o {build}/nsys"
+    result, report = watched(name, f"{compiled(HERE / 'watch_unharmed.cu')} plain", before=profile)
+    theirs = json.loads(run(f"{gputrace} report --json {build}/nsys.sqlite").stdout)
+    return {
+        "it succeeds": result.returncode == 0 and "runs=5000" in result.stdout,
+        f"both count 5000, not {launches(report)} and {launches(theirs)}": launches(report) == launches(theirs) == 5000,
+    }
+
+
+def killed(name):
+    result, report = watched(name, f"{compiled(HERE / 'watch_unharmed.cu')} killed")
+    return {"it exits as killed": result.returncode == 137, "its launches are there": launches(report) == 5000}
+
+
+def dumps_of(name):
+    dumps = [path for path in out.glob(f"watch-{name}?*.pftrace") if "dump" in path.name]
+    text = "".join(run(f"{gputrace} report {dump}").stdout for dump in sorted(dumps)[:1])
+    (out / f"watch-{name}-dump.txt").write_text(text)
+    return text
+
+
+def stall(name):
+    watched(name, f"{compiled(HERE / 'watch_unharmed.cu')} stall", "--dump-on stall:1s")
+    return {"a dump names the kernel": "spin" in dumps_of(name)}
+
+
+def stalled_rank(name):
+    launcher = f"{sys.executable} -m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
+    result, _ = watched(name, f"env STALL=14 {launcher} {HERE}/collectives.py ddp 1")
+    text = dumps_of(name)
+    return {
+        "it succeeds": result.returncode == 0,
+        "a dump names the collective and the rank": "all_reduce" in text and "rank 1" in text,
+    }
+
+
+def cases():
+    python = sys.executable
+    found = {"stalled-rank": stalled_rank, "train": partial(counted, f"{python} {YARDSTICK}/train.py 5")}
+    for workload in ["decode", "graphed", "jax", "resnet"]:
+        found[workload] = partial(counted, f"{python} {YARDSTICK}/workloads.py {workload} 3")
+    for workload in ["triton", "cupy"]:
+        found[workload] = partial(counted, f"{python} {HERE}/workloads.py {workload}")
+    if cudarc := os.environ.get("CUDARC"):
+        found["cudarc"] = partial(counted, cudarc)
+    for profiler in ["torch-profiler", "proton", "jax-profiler"] if planted else []:
+        command = f"env XLA_PYTHON_CLIENT_PREALLOCATE=false {python} {planted}/own_profiler.py {profiler}"
+        found[profiler] = partial(unchanged, command, options="")
+    for which in ["captures", "lazy", "stops", "meetings", "contexts", "threads"]:
+        found[which] = partial(scenario, which)
+    found |= {
+        "errors": partial(scenario, "errors", is_complete=False),
+        "blocking": partial(scenario, "plain", before="CUDA_LAUNCH_BLOCKING=1"),
+        "one-queue": partial(scenario, "meetings", before="CUDA_DEVICE_MAX_CONNECTIONS=1"),
+        "per-thread": partial(scenario, "plain", flags="--default-stream per-thread"),
+        "nsys": under_nsys,
+        "killed": killed,
+        "stall": stall,
+    }
+    programs = ["while_node 10000", "child_kernels", "device_graphs", "device_graphs tail", "disabled_node"]
+    programs += ["unloaded_code", "unloaded_code lib", "context_memory", "exec true"]
+    for program in programs if planted else []:
+        source, _, arguments = program.partition(" ")
+        found[program.replace(" ", "-")] = partial(planted_program, source, arguments)
+    return found
+
+
+def check(name, case):
+    try:
+        wrong = [claim for claim, holds in case(name).items() if not holds]
+    except (AssertionError, OSError, ValueError, subprocess.TimeoutExpired) as error:
+        wrong = [f"it runs ({error!r})"]
+    print(f"{name}: " + ("; ".join(f"NOT TRUE: {claim}" for claim in wrong) or "ok"), flush=True)
+    return not wrong
+
+
+with ThreadPoolExecutor(int(os.environ.get("JOBS", "1"))) as pool:
+    wanted = {name: case for name, case in cases().items() if name in chosen or not chosen}
+    sys.exit(not all(list(pool.map(check, wanted, wanted.values()))))

@@ -1,0 +1,157 @@
+// Programs for `watch` on the stand-in driver: `watched SCENARIO`. Each prints "done" if it ran unharmed.
+// With -DLINKED it is linked to the driver. Otherwise it finds the driver's functions as the runtime does, or with
+// BY_NAME set, each by dlsym.
+#include <dlfcn.h>
+#include <sys/wait.h>
+
+#include <functional>
+#include <map>
+#include <string>
+#include <thread>
+
+#include "counters/require.h"
+#include "standin.h"
+
+#define SPELL(name) #name
+#ifdef LINKED
+#define CU(name) name
+#else
+#define CU(name) ([] { static auto call = decltype(&name)(find(#name, SPELL(name))); return call; }())
+#endif
+
+[[maybe_unused]] static void* find(const char* name, const char* symbol, uint64_t flags = 0) {
+  using Get = CUresult (*)(const char*, void**, int, uint64_t, void*);
+  static void* driver = dlopen("libcuda.so.1", RTLD_NOW);
+  void* found = dlsym(driver, getenv("BY_NAME") ? symbol : "cuGetProcAddress_v2");
+  REQUIRE(found && !dlerror());
+  if (getenv("BY_NAME")) return found;
+  REQUIRE(Get(found)("cuGetProcAddress", &found, 12000, 0, nullptr) == CUDA_SUCCESS);
+  REQUIRE(Get(found)(name, &found, 12000, flags, nullptr) == CUDA_SUCCESS);
+  return found;
+}
+
+static CUfunction load(const char* name, uint64_t duration_ns) {
+  auto* code = new CUfunc_st{name, duration_ns};
+  code->is_lazy = true;
+  CUfunction kernel;
+  CU(cuModuleGetFunction)(&kernel, CUmodule(code), name);
+  return kernel;
+}
+
+static CUstream new_stream() {
+  CUstream stream;
+  CU(cuStreamCreate)(&stream, 0);
+  return stream;
+}
+
+static void launch(CUfunction kernel, CUstream stream, int count = 1) {
+  while (count--) REQUIRE(CU(cuLaunchKernel)(kernel, 4, 1, 1, 256, 1, 1, 0, stream, nullptr, nullptr) == CUDA_SUCCESS);
+}
+
+static CUgraphExec capture(CUstream stream, std::function<void()> work) {
+  CUgraph graph;
+  CUgraphExec exec;
+  CU(cuStreamBeginCapture)(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  work();
+  CU(cuStreamEndCapture)(stream, &graph);
+  CU(cuGraphInstantiateWithFlags)(&exec, graph, 0);
+  return exec;
+}
+
+static void calls() {
+  CUfunction quick = load("quick", 2000), slow = load("slow", 30'000);
+  CUstream stream = new_stream();
+  CUlaunchConfig config = {4, 1, 1, 256, 1, 1, 0, stream};
+  static char pageable[500];
+  void* pinned;
+  CU(cuMemHostAlloc)(&pinned, 1000, 0);
+  CUgraphExec graph = capture(stream, [&] { launch(load("captured", 600'000), stream); });
+  for (int step = 0; step < 100; step++) {
+    launch(quick, nullptr, 20);
+    CU(cuLaunchKernelEx)(&config, slow, nullptr, nullptr);
+    CU(cuMemcpyHtoDAsync)(256, pinned, 1000, stream);
+    CU(cuMemcpyHtoDAsync)(256, pageable, sizeof pageable, stream);
+    CU(cuMemsetD32Async)(256, 0, 100, stream);
+    if (step % 10 == 0) CU(cuGraphLaunch)(graph, stream);
+  }
+  REQUIRE(CU(cuLaunchKernelEx)(nullptr, slow, nullptr, nullptr) == CUDA_ERROR_INVALID_VALUE);
+  for (int i = 0; i < 50; i++)
+    REQUIRE(CU(cuLaunchKernel)(quick, 0, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr) == CUDA_ERROR_INVALID_VALUE);
+}
+
+// Two on each GPU with streams of their own, two on their default streams, and two that share one.
+static void threads() {
+  std::vector<std::thread> all;
+  for (int index = 0; index < 8; index++)
+    all.emplace_back([index] {
+      CUfunction kernel = load(index < 4 ? "own" : index < 6 ? "per_thread" : "shared", 1000 * (1 + index / 2));
+      if (index == 2 || index == 3) CU(cuCtxSetCurrent)(CUcontext(0x2000));
+      if (index < 4) return launch(kernel, new_stream(), 2000);
+      if (index >= 6) return launch(kernel, nullptr, 2000);
+      auto own = decltype(&cuLaunchKernel)(find("cuLaunchKernel", "cuLaunchKernel_ptsz", CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM));
+      for (int i = 0; i < 2000; i++) own(kernel, 4, 1, 1, 256, 1, 1, 0, nullptr, nullptr, nullptr);
+    });
+  for (auto& thread : all) thread.join();
+}
+
+// All of a thread's first launches, and the end of a context with its samples, fall within another thread's capture.
+static void beside_a_capture() {
+  CUstream stream = new_stream();
+  CUgraphExec graph = capture(stream, [&] {
+    std::thread([] {
+      CU(cuCtxSetCurrent)(CUcontext(0x2000));
+      launch(load("beside", 1000), new_stream(), 1000);
+      CU(cuCtxDestroy)(CUcontext(0x2000));
+    }).join();
+    launch(load("captured", 1000), stream, 200);
+  });
+  CU(cuGraphLaunch)(graph, stream);
+}
+
+// Each kernel takes the handle of the one before.
+static void contexts() {
+  CUfunction kernel = load("a", 1000);
+  for (const char* name : {"a", "b", "c"}) {
+    *kernel = *load(name, 1000);
+    launch(kernel, nullptr, 300);
+    if (*name == 'a') CU(cuModuleUnload)(CUmodule(kernel));
+    if (*name == 'b') CU(cuCtxDestroy)(CUcontext(0x1000));
+    if (*name == 'c') CU(cuDevicePrimaryCtxRelease)(0);
+  }
+}
+
+static void stuck(const char* name, bool traps) {
+  CUfunction quick = load("quick", 1000), last = load(name, 1000);
+  launch(last, nullptr);
+  launch(quick, nullptr, 500);
+  CU(cuCtxSynchronize)();
+  (traps ? last->traps : last->stalls) = true;
+  launch(last, nullptr);
+  launch(quick, nullptr, 500);
+  REQUIRE(CU(cuCtxSynchronize)() == CUDA_ERROR_LAUNCH_FAILED);
+}
+
+int main(int, char** arguments) {
+  std::string scenario = arguments[1];
+  if (scenario == "no-cuda") return puts(dlsym(RTLD_DEFAULT, "cuInit") || !dlerror() ? "found" : "done"), 0;
+  if (scenario == "fork") {
+    find("cuLaunchKernel", "cuLaunchKernel");
+    if (pid_t child = fork()) waitpid(child, nullptr, 0);
+    else return CU(cuInit)(0), launch(load("child", 1000), nullptr, 100), CU(cuCtxSynchronize)();
+  }
+  CU(cuInit)(0);
+  std::map<std::string, std::function<void()>> scenarios = {
+      {"calls", calls},
+      {"threads", threads},
+      {"beside-a-capture", beside_a_capture},
+      {"contexts", contexts},
+      {"few", [] { launch(load("quick", 1000), nullptr, 500); }},
+      {"fork", [] { launch(load("parent", 1000), nullptr, 200); }},
+      {"stuck-kernel", [] { stuck("spins", false); }},
+      {"stuck-collective", [] { stuck("ncclDevKernel_Generic", false); }},
+      {"fault", [] { stuck("traps", true); }},
+  };
+  scenarios.at(scenario)();
+  CU(cuCtxSynchronize)();
+  puts("done");
+}
