@@ -89,7 +89,8 @@ pub mod cuda {
     pub extern "C" fn join() {
         static ATTACHED: ProcessLocal<Once> = ProcessLocal::empty();
         guest::entry((), || {
-            if let Some(session) = session_with_ranges() {
+            // A `watch` within a recorded job inherits the driver's variable.
+            if let Some(session) = session_with_ranges().filter(|session| session.tracing.config.sampling.is_none()) {
                 ATTACHED.get_or_set(Once::new).call_once(|| session.attach("cuda", Box::new(CuptiTracer::default())));
             }
         });

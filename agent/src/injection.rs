@@ -19,8 +19,20 @@ pub fn environment(agent: &Path) -> Vec<(&'static str, OsString)> {
     variables.collect()
 }
 
+/// `watch` has no use for the driver's variable, and leaves NVTX to a profiler that it runs under. Returns that
+/// variable too, if it does so.
+#[cfg(feature = "cuda")]
+pub fn environment_to_watch(agent: &Path) -> (Vec<(&'static str, OsString)>, Option<&'static str>) {
+    let left = Some(gputrace_nvtx::INJECTION_VARIABLE).filter(|variable| is_taken(variable, agent));
+    let mut variables = environment(agent);
+    variables.retain(|&(name, _)| name != gputrace_backend_cupti::DRIVER_INJECTION_VARIABLE && Some(name) != left);
+    (variables, left)
+}
+
 pub fn taken_by_another_tool(agent: &Path) -> Option<&'static str> {
-    let is_taken =
-        |variable: &&str| std::env::var_os(variable).is_some_and(|other| !other.is_empty() && other != agent);
-    SINGLE_VARIABLES.iter().copied().find(is_taken)
+    SINGLE_VARIABLES.iter().copied().find(|variable| is_taken(variable, agent))
+}
+
+fn is_taken(variable: &str, agent: &Path) -> bool {
+    std::env::var_os(variable).is_some_and(|other| !other.is_empty() && other != agent)
 }

@@ -14,6 +14,17 @@ pub fn for_program(plan: &Plan, command: &[OsString], show: &dyn Fn(&Notice)) ->
         .map_err(|error| Error::new(format!("cannot pass the options on: {error}"), "Use paths that are UTF-8."))?;
     let mut environment =
         vec![(Plan::VARIABLE, OsString::from(plan_json)), (Plan::AGENT_VARIABLE, agent.clone().into())];
+    #[cfg(feature = "cuda")]
+    if plan.config.sampling.is_some() {
+        let (variables, left) = injection::environment_to_watch(&agent);
+        environment.extend(variables);
+        environment.extend(crate::preload_library::environment()?);
+        if let Some(variable) = left {
+            let problem = format!("{variable} names another tool, which gets the ranges and NCCL's facts");
+            show(&Notice::warning(Error::new(problem, "Unset it for gputrace to have them.")));
+        }
+        return Ok(environment);
+    }
     environment.extend(injection::environment(&agent));
     #[cfg(feature = "cuda")]
     environment.extend(command.first().and_then(|program| super::preload::environment(program, &agent)));

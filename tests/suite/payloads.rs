@@ -11,7 +11,7 @@ use crate::cuda::{built, stand_in};
 use crate::ranks::{collectives, column};
 use crate::sandbox::{Sandbox, TRACE, batches_in, slices_in};
 
-fn programs() -> &'static PathBuf {
+pub fn programs() -> &'static PathBuf {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();
     BUILT.get_or_init(|| {
         let folder = built("13.0").unwrap();

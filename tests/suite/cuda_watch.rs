@@ -1,0 +1,153 @@
+//! `watch` with the real preloaded library and backend, on the stand-in driver. The stand-in ends a program in which
+//! a capture is spoilt, code is loaded behind a hold, or an event outlives its context.
+
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+
+use gputrace_core::{Category, Detail, Direction, MemoryKind, OpKind};
+use gputrace_testkit::{cuda_compiler, output_of, repository};
+use serde_json::{Value, json};
+
+use crate::cuda::{built, stand_in, stand_in_for};
+use crate::sandbox::{Outcome, Sandbox, TRACE, names};
+
+/// The programs suit both releases of the driver.
+fn with_programs(sandbox: Sandbox) -> Sandbox {
+    static BUILT: OnceLock<()> = OnceLock::new();
+    let folder = built("12.0").unwrap();
+    BUILT.get_or_init(|| {
+        for (source, flags) in [
+            ("watched.cpp", "-pthread -ldl -o loading"),
+            ("watched.cpp", "-DLINKED libcuda.so.1 -pthread -ldl -o linked"),
+            ("other_preload.cpp", "-shared -fPIC -ldl -o other.so"),
+        ] {
+            let source = repository().join("tests/standin").join(source);
+            output_of(cuda_compiler("12.0").unwrap().current_dir(folder).arg(source).args(flags.split(' ')));
+        }
+    });
+    sandbox.with("PROGRAMS", folder)
+}
+
+/// Asserts that the program ran unharmed.
+#[track_caller]
+fn watch(sandbox: &Sandbox, options: &str, program: &str) -> Outcome {
+    let outcome = sandbox.run(&format!(r#"watch --ring 1h --max-dumps 0 {options} -- "$PROGRAMS"/{program}"#));
+    assert_eq!(outcome.exits(0).stdout, "done\n");
+    outcome
+}
+
+/// The launches of each kernel and graph, in a trace that is complete.
+#[track_caller]
+fn counts(sandbox: &Sandbox) -> Value {
+    let report = sandbox.report(TRACE);
+    assert_eq!([&report["complete"], &report["timing"]], [&json!(true), &json!("sampled")], "{report:#}");
+    let rows = report["kernels"].as_array().unwrap().iter();
+    Value::Object(rows.map(|row| (row["name"].as_str().unwrap().into(), row["count"].clone())).collect())
+}
+
+/// The distinct names and durations of the timed work.
+fn durations(sandbox: &Sandbox, category: Category) -> BTreeSet<(String, u64)> {
+    let slices = sandbox.slices(category).into_iter();
+    slices.map(|slice| (slice.name.to_string(), slice.end.unwrap().since(slice.start))).collect()
+}
+
+fn set<const N: usize>(rows: [(&str, u64); N]) -> BTreeSet<(String, u64)> {
+    rows.map(|(name, ns)| (name.into(), ns)).into()
+}
+
+#[test]
+fn every_launch_is_counted_and_samples_are_exact_however_the_driver_is_found() {
+    for (release, program, by_name) in
+        [("13.0", "loading", false), ("13.0", "linked", false), ("13.0", "loading", true), ("12.0", "loading", false)]
+    {
+        let Some(sandbox) = stand_in_for(release).map(with_programs) else { return };
+        let sandbox = if by_name { sandbox.with("BY_NAME", "1") } else { sandbox };
+        assert!(!watch(&sandbox, "", &format!("{program} calls")).stderr.contains("warning"));
+        assert_eq!(counts(&sandbox), json!({"quick": 2000, "slow": 100, "Graph 1": 10}), "{release} {program}");
+        assert_eq!(durations(&sandbox, Category::Kernel), set([("quick", 2000), ("slow", 30_000)]));
+        let kernels = sandbox.slices(Category::Kernel);
+        assert!(kernels.len() < 200, "{} were timed", kernels.len());
+        let Detail::Op(op) = &kernels[0].detail else { panic!() };
+        assert!(matches!(op.kind, OpKind::Kernel(shape) if shape.grid == [4, 1, 1] && shape.occupancy == Some(3750)));
+
+        let calls = sandbox.slices(Category::Api);
+        let count = |name| names(&calls).iter().filter(|known| **known == name).count();
+        let logged = ["cuMemHostAlloc", "cuMemcpyHtoDAsync", "cuMemsetD32Async", "cuStreamWaitValue32"].map(count);
+        assert_eq!(logged, [1, 200, 100, 0]);
+        let copies = sandbox.slices(Category::Memcpy);
+        assert!(!copies.is_empty() && !sandbox.slices(Category::Graph).is_empty());
+        for copy in copies {
+            let Detail::Op(op) = &copy.detail else { panic!() };
+            let OpKind::Memcpy(copy) = op.kind else { panic!() };
+            assert_eq!((copy.bytes, copy.direction, copy.source), (1000, Direction::HostToDevice, MemoryKind::Pinned));
+        }
+    }
+}
+
+#[test]
+fn threads_gpus_and_both_default_streams_have_their_own_queues() {
+    let sandbox = with_programs(stand_in!()).with("STANDIN_GPUS", "2");
+    watch(&sandbox, "--sample 8", "loading threads");
+    assert_eq!(counts(&sandbox), json!({"own": 8000, "per_thread": 4000, "shared": 4000}));
+    let calls = sandbox.slices(Category::Api).into_iter();
+    let queues = BTreeSet::from_iter(calls.filter_map(|slice| match slice.detail {
+        Detail::Call(call) => call.queue,
+        _ => None,
+    }));
+    assert_eq!([0, 1].map(|device| queues.iter().filter(|queue| queue.device == device).count()), [5, 2]);
+}
+
+#[test]
+fn captures_unloads_and_the_ends_of_contexts_do_no_harm() {
+    let sandbox = with_programs(stand_in!()).with("STANDIN_GPUS", "2");
+    watch(&sandbox, "--sample 1", "loading beside-a-capture");
+    assert_eq!(counts(&sandbox), json!({"beside": 1000, "Graph 1": 1}));
+    assert_eq!(durations(&sandbox, Category::Kernel), set([("beside", 1000)]));
+    watch(&sandbox, "--sample 1", "loading contexts");
+    assert_eq!(counts(&sandbox), json!({"a": 300, "b": 300, "c": 300}));
+    assert_eq!(durations(&sandbox, Category::Kernel), set([("a", 1000), ("b", 1000), ("c", 1000)]));
+}
+
+#[test]
+fn kernels_that_cannot_be_held_are_counted_and_get_no_time() {
+    for (variable, why) in [
+        ("STANDIN_NO_WAITS", Some("the driver has no stream waits")),
+        ("CUDA_LAUNCH_BLOCKING", Some("CUDA_LAUNCH_BLOCKING is set")),
+        // Here the watchdog has to end each hold.
+        ("STANDIN_BLOCKING", None),
+    ] {
+        let sandbox = with_programs(stand_in!()).with(variable, "1");
+        let outcome = watch(&sandbox, "", "loading few");
+        if let Some(why) = why {
+            outcome.says(why).says("gputrace record");
+        }
+        assert_eq!(counts(&sandbox), json!({"quick": 500}));
+        assert_eq!(sandbox.report(TRACE)["kernels"][0]["total_ns"], Value::Null, "{variable}");
+    }
+}
+
+#[test]
+fn another_preloaded_library_sees_each_launch_once_and_so_do_we() {
+    let sandbox = with_programs(stand_in!()).with("BY_NAME", "1");
+    for program in ["loading", "linked"] {
+        let script = format!(r#"LD_PRELOAD="$PROGRAMS/other.so" "$GPUTRACE" watch -- "$PROGRAMS/{program}" few"#);
+        sandbox.shell(&script).exits(0).says("the other library saw 500 launches");
+        assert_eq!(counts(&sandbox), json!({"quick": 500}));
+    }
+}
+
+#[test]
+fn a_program_without_cuda_finds_none_and_does_not_load_the_agent() {
+    let sandbox = with_programs(stand_in!());
+    watch(&sandbox, "", "loading no-cuda");
+    let maps = sandbox.run("watch -- cat /proc/self/maps").stdout;
+    let ours = Vec::from_iter(maps.lines().filter(|line| line.contains("libgputrace")));
+    assert!(!ours.is_empty() && ours.iter().all(|line| line.contains("preload")), "{maps}");
+}
+
+#[test]
+fn a_child_that_was_forked_after_the_look_up_is_watched_too() {
+    let sandbox = with_programs(stand_in!());
+    watch(&sandbox, "", "loading fork");
+    assert_eq!(counts(&sandbox), json!({"child": 100, "parent": 200}));
+}
