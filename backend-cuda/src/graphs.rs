@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
-use gputrace_core::{CaptureId, Sinks, ThreadId};
+use gputrace_core::{CaptureId, Sinks, ThreadId, Unsampled};
 use gputrace_process::guest::lock;
 
 use crate::api::Handle;
@@ -60,7 +60,7 @@ impl Graphs {
             *last_number = last_number.wrapping_add(1);
             Arc::new(Executable {
                 number: *last_number,
-                name: format!("graph {last_number}"),
+                name: Unsampled::Replay { graph: *last_number }.name().to_string(),
                 has_collectives: AtomicBool::new(false),
                 has_run: AtomicBool::new(false),
                 // Until it has been measured: the launch of a large graph may wait for its first nodes to run.

@@ -21,6 +21,7 @@ mod cuda_sharing;
 mod cuda_trouble;
 #[cfg(feature = "cuda")]
 mod cuda_unusual_work;
+#[cfg(feature = "cuda")]
 mod cuda_watch;
 mod custom_args;
 mod databases;
