@@ -60,7 +60,7 @@ impl Graphs {
             *last_number = last_number.wrapping_add(1);
             Arc::new(Executable {
                 number: *last_number,
-                name: Unsampled::Replay { graph: *last_number }.name().to_string(),
+                name: Unsampled::Replay { graph: *last_number }.name().unwrap_or_default(),
                 has_collectives: AtomicBool::new(false),
                 has_run: AtomicBool::new(false),
                 // Until it has been measured: the launch of a large graph may wait for its first nodes to run.

@@ -1,7 +1,7 @@
 //! Logs each call that gives a GPU work, and decides whether that work is timed and how.
 //! A kernel that is not timed is the hot path: it takes no lock, allocates nothing and makes no system call.
 
-use gputrace_core::{ExpectedOps, KernelShape, Level, MemoryKind, OpKind, SampleKey, ThreadId, Unsampled, blocks};
+use gputrace_core::{ExpectedOps, KernelShape, Level, OpKind, SampleKey, ThreadId, Unsampled, blocks};
 use gputrace_cuda_driver::sys::SUCCESS;
 use gputrace_frameworks::nccl;
 
@@ -234,15 +234,17 @@ pub fn transfer(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>)
     };
     let launch = Launch::enter(watcher, call, stream, b"", size);
     let bytes = size.unwrap_or(0);
-    let (kind, key, unsampled, only_queues) = if call.spec().action == Action::Copy {
+    let (kind, only_queues) = if call.spec().action == Action::Copy {
         let copy = transfers::describe_copy(watcher.api, call, bytes);
-        let direction = copy.direction;
-        let pageable = [copy.source, copy.destination].contains(&MemoryKind::Pageable);
-        let key = SampleKey::copy(direction, pageable, bytes);
-        (OpKind::Memcpy(copy), key, Unsampled::Memcpy { direction, pageable }, transfers::only_queues(call, &copy))
+        (OpKind::Memcpy(copy), transfers::only_queues(call, &copy))
     } else {
-        let kind = OpKind::Memset { bytes, value: transfers::memset_value(call) };
-        (kind, SampleKey::memset(bytes), Unsampled::Memset, transfers::memset_only_queues(watcher.api, call))
+        let value = transfers::memset_value(call);
+        (OpKind::Memset { bytes, value }, transfers::memset_only_queues(watcher.api, call))
+    };
+    let unsampled = Unsampled::like(kind, None);
+    let key = match unsampled {
+        Unsampled::Memcpy { direction, pageable } => SampleKey::copy(direction, pageable, bytes),
+        _ => SampleKey::memset(bytes),
     };
     let choice = match only_queues {
         true => launch.sample(key, Method::Held),
