@@ -10,7 +10,7 @@
 #   hip       the headers of HIP 6.2 and 7.1, and of HSA
 #   roctx     AMD's ROCTx library, from Debian
 #   consumers HolisticTraceAnalysis, DuckDB and OpenTelemetry's protobuf classes, to read the exports
-#   pythons   CPython 3.9 to 3.13 and a free-threaded build, from conda-forge (needs micromamba)
+#   pythons   CPython 3.9 to 3.15 and two free-threaded builds, from conda-forge (needs micromamba)
 #   prometheus  the Prometheus server and promtool, from Debian
 #   lint      ruff, mypy and pytest, tree-sitter to find import circles, and hatchling for the wheel
 # A part that cannot be had is reported, and its tests are skipped. In CI it is an error, but for rocm7:
@@ -140,8 +140,10 @@ consumers() {
 }
 
 pythons() {
-  for release in 3.9 3.10 3.11 3.12 3.13; do micromamba create -q -y -p "$PWD/$release" -c conda-forge "python=$release"; done
-  micromamba create -q -y -p "$PWD/3.13t" -c conda-forge python=3.13 python-freethreading
+  for release in 3.{9..15}; do micromamba create -q -y -p "$PWD/$release" -c conda-forge "python=$release"; done
+  for release in 3.13 3.14; do
+    micromamba create -q -y -p "$PWD/${release}t" -c conda-forge "python=$release" python-freethreading
+  done
 }
 
 # Unpacked, and not installed, which would start a service. conda-forge's has no promtool, and Debian 13 packs that apart.

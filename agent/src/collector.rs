@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use gputrace_core::spool::Producer;
 use gputrace_core::{Collector, Event, LossReason};
+use gputrace_stacks::host::Presence;
 use gputrace_writer::Inbox;
 
 use crate::windows::Gate;
@@ -11,6 +12,8 @@ use crate::windows::Gate;
 pub struct SpoolCollector {
     pub producer: Producer,
     pub gate: Gate,
+    /// `None` if the host is not sampled.
+    pub presence: Option<Presence>,
     pub inbox: Arc<Inbox>,
 }
 
@@ -20,6 +23,9 @@ impl Collector for SpoolCollector {
         match event {
             Event::Host { thread, at, what } => {
                 self.gate.observe(*at, what);
+                if let Some(presence) = &self.presence {
+                    presence.observe(*thread, *at, what);
+                }
                 self.producer.append(*thread, *at, what);
             }
             _ => self.inbox.post(event),

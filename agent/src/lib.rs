@@ -6,6 +6,7 @@ mod collector;
 mod entry;
 mod exec;
 mod exit;
+mod host_samples;
 mod identity;
 pub mod injection;
 pub mod library;

@@ -62,6 +62,7 @@ impl Recorder {
     /// Returns whether more is ready at once.
     pub fn round(&mut self, now: Timestamp) -> bool {
         self.follow_schedule(now);
+        self.writer.add_host_samples(self.tracing.host_samples.take_ended());
         self.backlog = self.writer.round(now, |out| self.tracing.tracers.poll(out));
         self.backlog == Backlog::Ready
     }
@@ -84,6 +85,7 @@ impl Recorder {
     pub fn finish(&mut self, ending: Ending, now: impl Fn() -> Timestamp) -> Result<EndMarker> {
         self.stop_plugins();
         self.tracing.collector.gate.end();
+        self.tracing.host_samples.close();
         self.writer.cut_off(now());
         if self.tracing.config.sync_before_stop {
             self.tracing.tracers.for_each(|tracer| tracer.synchronize());
@@ -116,6 +118,7 @@ impl Recorder {
     /// Waits for the work launched so far. The built-in backends go on.
     pub(crate) fn end_recording(&mut self, now: impl Fn() -> Timestamp) {
         self.stop_plugins();
+        self.tracing.host_samples.end_running();
         self.order(false);
         let closed_at = now();
         self.wait_for_work(&now, Instant::now() + LONGEST_WORK_WAIT, |recorder| {

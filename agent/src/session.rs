@@ -140,6 +140,7 @@ impl Session {
             move |tracing| new_recorder(tracing, process, client, file)
         };
         let writer_thread = WriterThread::spawn(signals, tracing.clone(), spool, make_recorder)?;
+        crate::host_samples::start(&tracing);
         Ok(Self { tracing, writer_thread, process, client, spool })
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use gputrace_core::spool::{Producer, Spool};
 use gputrace_core::{Clock, Config, Control, GpuTracer, Sinks};
 use gputrace_stacks::Capturer;
+use gputrace_stacks::host::{Presence, SampleLog};
 use gputrace_writer::Inbox;
 
 use crate::collector::SpoolCollector;
@@ -22,6 +23,7 @@ pub struct Tracing {
     pub(crate) spool: Arc<Spool>,
     pub(crate) collector: Arc<SpoolCollector>,
     pub(crate) tracers: Arc<Tracers>,
+    pub(crate) host_samples: Arc<SampleLog>,
     /// `None` without `--stacks`.
     pub(crate) stacks: Option<Capturer>,
 }
@@ -34,6 +36,7 @@ impl Tracing {
         let collector = Arc::new(SpoolCollector {
             producer: Producer::new(spool.clone(), wake.clone()),
             gate: Gate::new(&config, clock, spool.clone(), &tracers, wake.clone()),
+            presence: config.host_samples.map(|_| Presence::default()),
             inbox,
         });
         let controlled = collector.clone();
@@ -44,7 +47,7 @@ impl Tracing {
         });
         let stacks = take_stacks(&config, &mut sinks);
         gputrace_frameworks::nccl::describe_launches(&config, &mut sinks);
-        Self { config, sinks, spool, collector, tracers, stacks }
+        Self { config, sinks, spool, collector, tracers, host_samples: Arc::default(), stacks }
     }
 
     /// Starts the tracer on the calling thread and hands it to the recorder. A failure becomes a notice.

@@ -78,7 +78,7 @@ impl RunningTotals {
                 }
                 Detail::Range(_) | Detail::Mark(_) => self.counts.ranges += 1,
                 Detail::Lost { reason, count } => self.counts.lost.add(*reason, *count),
-                Detail::GpuRange(_) => {}
+                Detail::GpuRange(_) | Detail::Host(_) => {}
                 Detail::Other { .. } => {
                     if let Some(window) = Window::of(slice) {
                         self.counts.windows += 1;

@@ -1,4 +1,5 @@
 //! Version 3 adds sampled timing: calls whose work was not timed, which an older reader would take for idle time.
+//! It also adds samples of the host, in a category and on a track that an older reader does not know.
 
 use gputrace_core::{self as model, CorrelationId, Timestamp};
 use serde::{Deserialize, Serialize};

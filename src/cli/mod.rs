@@ -2,6 +2,7 @@
 
 mod communication;
 mod control;
+mod host;
 mod launches;
 mod listen;
 pub mod metrics;

@@ -39,6 +39,9 @@ pub struct RecordArgs {
     #[arg(long, value_name = "FRAMES", value_parser = one_of(StackMode::ALL, StackMode::name))]
     stacks: Option<StackMode>,
 
+    #[command(flatten)]
+    host: super::host::HostArgs,
+
     /// How often finished GPU work is collected
     #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = flush_period)]
     flush_period: Duration,
@@ -88,6 +91,7 @@ impl RecordArgs {
             kinds: self.kinds.clone().unwrap_or_default(),
             graphs: self.graphs,
             stacks: self.stacks,
+            host_samples: self.host.period()?,
             flush_period: self.flush_period,
             sync_before_stop: self.sync_before_stop,
             finalize: self.cupti_finalize,

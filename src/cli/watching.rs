@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
-use gputrace_core::{Config, DumpCondition, Sampling};
+use gputrace_core::{Config, DumpCondition, Error, Sampling};
 
 use super::recording::library_path;
 use super::windows::{dump_condition, file_size, positive_time};
@@ -43,6 +43,9 @@ pub struct WatchArgs {
     #[arg(long, value_name = "N", default_value_t = Sampling::default().one_in, value_parser = value_parser!(u32).range(1..=1_000_000))]
     sample: u32,
 
+    #[command(flatten)]
+    host: super::host::HostArgs,
+
     /// The CUPTI library for `gputrace start` to load, or its folder
     #[arg(long, value_name = "PATH", value_parser = library_path)]
     cupti: Option<PathBuf>,
@@ -53,15 +56,16 @@ pub struct WatchArgs {
 }
 
 impl WatchArgs {
-    pub fn config(&self) -> Config {
-        Config {
+    pub fn config(&self) -> Result<Config, Error> {
+        Ok(Config {
             sampling: Some(Sampling { one_in: self.sample }),
             ring: Some(self.ring),
             max_bytes: Some(self.max_size),
             dump_on: self.conditions(),
             cupti: self.cupti.clone(),
+            host_samples: self.host.period()?,
             ..Config::default()
-        }
+        })
     }
 
     fn conditions(&self) -> Vec<DumpCondition> {

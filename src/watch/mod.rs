@@ -16,7 +16,7 @@ use crate::text;
 
 pub fn run(args: &WatchArgs) -> Result<u8> {
     let listener = args.listen.as_deref().and_then(|address| server::bind(address).map_err(warn).ok());
-    let config = Config { publishes_metrics: listener.is_some(), ..args.config() };
+    let config = Config { publishes_metrics: listener.is_some(), ..args.config()? };
     let recording = match Recording::prepare(&args.output, config.clone(), &args.command, &record::warn) {
         Ok(recording) => recording,
         Err(error) => {

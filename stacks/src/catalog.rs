@@ -24,8 +24,8 @@ pub struct Catalog {
 }
 
 #[derive(Clone)]
-struct DemangledFrame {
-    frame: Arc<Frame>,
+pub(crate) struct DemangledFrame {
+    pub frame: Arc<Frame>,
     /// With its parameters and template arguments, which the frame leaves out.
     full_name: Text,
 }
@@ -91,7 +91,7 @@ fn phase(operator: &Operator, frames: &[Arc<Frame>]) -> Option<Phase> {
     if in_torch && has_python { Some(Phase::Forward) } else { None }
 }
 
-fn demangle_frame(resolved: &ResolvedFrame) -> DemangledFrame {
+pub(crate) fn demangle_frame(resolved: &ResolvedFrame) -> DemangledFrame {
     let place = match resolved.kind {
         FrameKind::Native => Place::Offset(resolved.offset.unwrap_or(0)),
         FrameKind::Python => Place::Line(resolved.line.unwrap_or(0)),

@@ -66,6 +66,10 @@ impl<T: Hash + Eq + Send + Sync> Interner<T> {
         self.overflowed.load(Relaxed)
     }
 
+    pub fn has_room_for(&self, values: usize) -> bool {
+        self.bytes_left.load(Relaxed) >= values * MIN_BYTES
+    }
+
     fn reserve(&self, bytes: usize) -> bool {
         self.bytes_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok()
     }

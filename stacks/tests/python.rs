@@ -9,7 +9,7 @@ use common::{Compiler, Report, Stack, probe, run, source};
 use gputrace_stacks::{LEFT_OUT, MAX_FRAMES};
 use gputrace_testkit::tool;
 
-const RELEASES: [&str; 4] = ["3.10", "3.11", "3.12", "3.13"];
+const RELEASES: [&str; 8] = ["3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"];
 
 fn in_releases(releases: &[&str], chain: &str, without: &str, check: impl Fn(Report)) {
     let Some(pythons) = tool("pythons") else { return };
@@ -138,14 +138,12 @@ fn launches_before_and_after_the_interpreter_ends() {
 
 #[test]
 fn other_pythons_give_native_stacks_and_say_so() {
-    for (release, named) in [("3.9", "Python 3.9."), ("3.13t", "free-threaded Python 3.13.")] {
-        in_releases(&[release], "mixed", "", |report| {
-            assert_native_only(&report.stacks[0]);
-            let [problem] = &report.problems[..] else { panic!("{:?}", report.problems) };
-            assert!(problem.starts_with(&format!("cannot read the frames of {named}")), "{problem}");
-            assert!(problem.ends_with("Use a standard build of CPython 3.10 to 3.13."), "{problem}");
-        });
-    }
+    in_releases(&["3.9"], "mixed", "", |report| {
+        assert_native_only(&report.stacks[0]);
+        let [problem] = &report.problems[..] else { panic!("{:?}", report.problems) };
+        assert!(problem.starts_with("cannot read the frames of Python 3.9."), "{problem}");
+        assert!(problem.contains("Use CPython 3.10 to 3.15"), "{problem}");
+    });
 }
 
 #[test]
@@ -153,7 +151,8 @@ fn a_libpython_loaded_late_and_privately_is_found() {
     let Some(pythons) = tool("pythons") else { return };
     let Some(compiler) = Compiler::new() else { return };
     let embed = compiler.build("embed.c", "embed", &[]);
-    for release in RELEASES {
+    // conda-forge's 3.15 has no shared library.
+    for release in RELEASES.into_iter().filter(|&release| release != "3.15") {
         let home = pythons.join(release);
         let report =
             run(Command::new(&embed).arg(home.join(format!("lib/libpython{release}.so"))).env("PYTHONHOME", home));

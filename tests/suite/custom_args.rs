@@ -43,18 +43,19 @@ pub fn every_kind_of_slice() -> Vec<Batch> {
     let with_kind = |kind| Detail::Op(Op { kind, arrow: false, ..op.clone() });
     let memory = MemoryKind::Device;
     let copy = Memcpy { bytes: 8, direction: Direction::Unknown, source: memory, destination: memory, peers: None };
-    let details = Category::ALL.iter().map(|&category| match category {
-        Category::Kernel => Detail::Op(op.clone()),
-        Category::Memcpy => with_kind(OpKind::Memcpy(copy)),
-        Category::Memset => with_kind(OpKind::Memset { bytes: 8, value: 0 }),
-        Category::Graph => with_kind(OpKind::Graph),
-        Category::Api => launch.detail.clone(),
-        Category::Range => Detail::Range(Annotation::default()),
-        Category::GpuRange => Detail::GpuRange(Annotation::default()),
-        Category::Mark => Detail::Mark(Annotation::default()),
-        Category::Lost => Detail::Lost { reason: LossReason::Untimed, count: 1 },
-        category => Detail::Other { category },
-    });
+    let details =
+        Category::ALL.iter().filter(|&&category| category != Category::Host).map(|&category| match category {
+            Category::Kernel => Detail::Op(op.clone()),
+            Category::Memcpy => with_kind(OpKind::Memcpy(copy)),
+            Category::Memset => with_kind(OpKind::Memset { bytes: 8, value: 0 }),
+            Category::Graph => with_kind(OpKind::Graph),
+            Category::Api => launch.detail.clone(),
+            Category::Range => Detail::Range(Annotation::default()),
+            Category::GpuRange => Detail::GpuRange(Annotation::default()),
+            Category::Mark => Detail::Mark(Annotation::default()),
+            Category::Lost => Detail::Lost { reason: LossReason::Untimed, count: 1 },
+            category => Detail::Other { category },
+        });
     let mut slices = Vec::new();
     for (index, detail) in (0..).zip(details) {
         let (track, start) = if let Detail::Op(_) = detail { (STREAM, 100 + index) } else { (THREAD, index) };
@@ -123,7 +124,7 @@ fn perfetto_shows_each_with_its_type_and_keeps_ours() {
     ]);
     assert_reads(&bytes, sql, expected);
     let sql = "select count(*) from slice where extract_arg(arg_set_id, 'debug.dims[0][1]') = 3";
-    assert_reads(&bytes, sql, json!([[Category::ALL.len()]]));
+    assert_reads(&bytes, sql, json!([[Category::ALL.len() - 1]]));
 }
 
 #[test]

@@ -66,6 +66,8 @@ impl Outcome {
 impl Sandbox {
     pub fn new() -> Self {
         let sandbox = Self { folder: tempfile::tempdir().unwrap(), environment: Vec::new() };
+        // What samples of the host show depends on the machine's load.
+        let sandbox = sandbox.with(gputrace_core::HOST_SAMPLES_VARIABLE, "off");
         sandbox.with("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR")).with("GPUTRACE", GPUTRACE)
     }
 

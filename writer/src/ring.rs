@@ -89,7 +89,7 @@ impl Ring {
     /// Notes a write, after which the current file has `bytes`. The time of the program's own events counts: the
     /// clock's would for a writer that has fallen behind, and empty windows would push out what led to a hang.
     pub fn wrote(&mut self, batch: &Batch, bytes: u64, now: Timestamp) {
-        let events = batch.slices.iter().filter(|slice| !matches!(slice.track, Track::Process(_)));
+        let events = batch.slices.iter().filter(|slice| !matches!(slice.track, Track::Process(_) | Track::Samples(_)));
         let latest = events.map(|slice| slice.end.unwrap_or(slice.start)).max().unwrap_or_default();
         // A silence counts for little, so that what led up to a long hang is still there at its end.
         let since_ns = if self.latest == Timestamp(0) { 0 } else { latest.since(self.latest) };

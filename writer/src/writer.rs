@@ -90,6 +90,11 @@ impl Writer {
         backlog
     }
 
+    /// For the next round.
+    pub fn add_host_samples(&mut self, samples: Vec<Slice>) {
+        self.records.activities.extend(samples);
+    }
+
     /// The backends are being asked for all the work that has finished by `now`.
     pub fn note_flush(&mut self, now: Timestamp) {
         self.flushed_at = Some(now);

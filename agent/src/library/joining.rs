@@ -39,8 +39,11 @@ pub fn prepare(agent: Agent<'_>) -> Result<&'static Session> {
     }
 
     #[allow(unused_mut)]
-    let mut config =
-        Config { schedule: Schedule { trigger: Trigger::Command, ..Schedule::default() }, ..Config::default() };
+    let mut config = Config {
+        schedule: Schedule { trigger: Trigger::Command, ..Schedule::default() },
+        host_samples: gputrace_core::default_host_samples()?,
+        ..Config::default()
+    };
     #[cfg(feature = "cuda")]
     let cuda_has_started = gputrace_backend_cupti::late::has_started();
     #[cfg(feature = "cuda")]

@@ -17,6 +17,8 @@ pub struct Config {
     /// `None` to time every launch.
     pub sampling: Option<Sampling>,
     pub stacks: Option<StackMode>,
+    /// How long a thread is away from the GPU before its stack is sampled.
+    pub host_samples: Option<Duration>,
     pub flush_period: Duration,
     /// Wait for every device before stopping.
     pub sync_before_stop: bool,
@@ -49,6 +51,7 @@ impl Default for Config {
             graphs: GraphMode::Nodes,
             sampling: None,
             stacks: None,
+            host_samples: Some(super::HOST_SAMPLE_PERIOD),
             flush_period: Duration::from_millis(100),
             sync_before_stop: false,
             finalize: false,

@@ -14,6 +14,7 @@ mod event;
 mod gpu;
 mod group;
 mod handover;
+mod host_sample;
 mod ids;
 mod loss;
 mod packed_args;
@@ -41,6 +42,7 @@ pub use event::{
 pub use gpu::{Device, Direction, GraphNode, KernelShape, Memcpy, MemoryKind, OpKind};
 pub use group::{Group, MAX_RANKS};
 pub use handover::{Awaited, Handover};
+pub use host_sample::{HostKind, HostSample, ThreadState};
 pub use ids::{CorrelationId, CorrelationSpace, IdWidener, ProcessKey, Queue, RangeId, ThreadId, digest};
 pub use loss::{LossReason, Losses};
 pub use packed_args::PackedArgs;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::named::named_enum;
 use crate::{
-    Args, CallClass, Capture, CorrelationId, GraphNode, LossReason, OpKind, Payload, Queue, Stack, Text, ThreadId,
-    Timestamp, Unsampled,
+    Args, CallClass, Capture, CorrelationId, GraphNode, HostSample, LossReason, OpKind, Payload, Queue, Stack, Text,
+    ThreadId, Timestamp, Unsampled,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +38,8 @@ pub enum Track {
         engine: u32,
         unit: u32,
     },
+    /// What a thread did while it was away from the GPU.
+    Samples(ThreadId),
 }
 
 named_enum! {
@@ -58,6 +60,7 @@ named_enum! {
         Lost = "lost",
         Notice = "notice",
         Window = "window",
+        Host = "host",
     }
 }
 
@@ -69,6 +72,7 @@ pub enum Detail {
     /// A range, drawn from the first to the last work that was launched inside it.
     GpuRange(Annotation),
     Mark(Annotation),
+    Host(HostSample),
     Lost {
         reason: LossReason,
         count: u64,
@@ -162,6 +166,7 @@ impl Slice {
             Detail::Range(_) => Category::Range,
             Detail::GpuRange(_) => Category::GpuRange,
             Detail::Mark(_) => Category::Mark,
+            Detail::Host(_) => Category::Host,
             Detail::Lost { .. } => Category::Lost,
             Detail::Other { category } => *category,
         }
@@ -171,7 +176,7 @@ impl Slice {
 impl Track {
     pub fn thread(self) -> Option<ThreadId> {
         match self {
-            Self::Thread(thread) | Self::Spans(thread) => Some(thread),
+            Self::Thread(thread) | Self::Spans(thread) | Self::Samples(thread) => Some(thread),
             _ => None,
         }
     }

@@ -44,6 +44,8 @@ impl<'a> Events<'a> {
             Track::Thread(thread) | Track::Spans(thread) => (self.pid.into(), thread.0),
             Track::Stream(queue) | Track::StreamRanges(queue, _) => (self.gpu(queue.device), queue.stream),
             Track::Device(device, _) | Track::ComputeUnit { device, .. } => (self.gpu(device), 0),
+            // The format has one row for a thread, on which samples would cross its ranges.
+            Track::Samples(_) => return Ok(()),
             Track::Process(_) => (self.pid.into(), 0),
         };
         let place = format!(r#""pid": {pid}, "tid": {tid}, "ts": {}"#, self.time(slice.start));
@@ -174,6 +176,6 @@ fn category(slice: &Slice, name: &str) -> &'static str {
         Detail::Range(range) if range.domain.as_deref() == Some(Annotation::PYTHON) => "python_function",
         Detail::Range(_) | Detail::Mark(_) => "user_annotation",
         Detail::GpuRange(_) => "gpu_user_annotation",
-        Detail::Lost { .. } | Detail::Other { .. } => slice.category().name(),
+        Detail::Host(_) | Detail::Lost { .. } | Detail::Other { .. } => slice.category().name(),
     }
 }

@@ -82,8 +82,8 @@ impl Export for OtlpExporter {
         let mut spans = Vec::new();
         let mut bytes = 0;
         for (slice, ids) in batch.slices.iter().zip(state.ids.assign(batch)) {
-            // A projection would say again what the parents say.
-            if slice.category() == Category::GpuRange {
+            // A projection would say again what the parents say, and a sample is no operation.
+            if matches!(slice.category(), Category::GpuRange | Category::Host) {
                 continue;
             }
             let span = span(slice, ids, latest);

@@ -76,7 +76,9 @@ impl Export for ParquetExporter {
                 Detail::Range(_) | Detail::GpuRange(_) | Detail::Mark(_) => {
                     self.ranges.add(&rows.range(slice, args))?
                 }
-                Detail::Lost { .. } | Detail::Other { .. } => self.events.add(&rows.event(slice, args))?,
+                Detail::Host(_) | Detail::Lost { .. } | Detail::Other { .. } => {
+                    self.events.add(&rows.event(slice, args))?
+                }
             }
             if let Detail::Op(Op { counters: Some(counters), .. }) = &slice.detail {
                 for (name, value) in &counters.values {

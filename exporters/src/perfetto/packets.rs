@@ -70,11 +70,11 @@ impl<'a> Packets<'a> {
         let flow = flow.map(|(field, correlation)| (field, self.flow_base.wrapping_add(correlation.0)));
         let kind = if is_instant(slice) { event::INSTANT } else { event::BEGIN };
         let category = Category::from(slice.category());
-        let mut version = v1::VERSION;
+        let mut version = if category == Category::Host { v3::VERSION } else { v1::VERSION };
         self.named_event(track, slice.start, kind, category.name(), &slice.name, |args| {
             v1::write_args(slice, args);
             if !slice.args.is_empty() {
-                version = args.custom(category, &slice.args);
+                version = version.max(args.custom(category, &slice.args));
             }
             if let Some((field, id)) = flow {
                 args.flow(field, id);

@@ -74,6 +74,7 @@ impl<'a> Tracks<'a> {
         let (name, rank, identity) = match of {
             Track::Thread(thread) => ("Overlapping".into(), 0, [0, thread.0, 0, 0]),
             Track::Spans(thread) => ("Start/end ranges".into(), 0, [1, thread.0, 0, 0]),
+            Track::Samples(thread) => ("Away from the GPU".into(), 0, [7, thread.0, 0, 0]),
             Track::Stream(q) => (stream(q.stream), stream_rank(q.stream, 255), [2, q.device, q.stream, 0]),
             Track::StreamRanges(q, depth) => {
                 let name = format!("{} ranges, level {}", stream(q.stream), u64::from(depth) + 1);
@@ -93,7 +94,7 @@ impl<'a> Tracks<'a> {
             }
         };
         let parent = match of {
-            Track::Thread(thread) | Track::Spans(thread) => self.thread(thread, packets),
+            Track::Thread(thread) | Track::Spans(thread) | Track::Samples(thread) => self.thread(thread, packets),
             Track::Stream(queue) | Track::StreamRanges(queue, _) => self.gpu(queue.device, packets),
             Track::Device(device, _) | Track::ComputeUnit { device, .. } => self.gpu(device, packets),
             Track::Process(_) => self.process(packets),

@@ -69,6 +69,7 @@ stored_enum! {
         Lost = "lost",
         Notice = "notice",
         Window = "window",
+        Host = "host",
     }
 }
 
@@ -147,6 +148,19 @@ stored_enum! {
         Forward = "forward",
         Backward = "backward",
         Optimizer = "optimizer",
+    }
+}
+
+stored_enum! {
+    ThreadState {
+        Running = "running",
+        WaitingForCpu = "waiting_for_cpu",
+        WaitingForGil = "waiting_for_gil",
+        Collecting = "gc",
+        Sleeping = "sleeping",
+        Io = "io",
+        Waiting = "waiting",
+        Unknown = "unknown",
     }
 }
 

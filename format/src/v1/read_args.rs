@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use gputrace_core::{
-    Annotation, Call, Capture, CorrelationId, Counters, Detail, Frame, GraphNode, KernelShape, Memcpy, Op, OpKind,
-    Payload, Queue, Stack, Text, Unsampled,
+    Annotation, Call, Capture, CorrelationId, Counters, Detail, Frame, GraphNode, HostSample, KernelShape, Memcpy, Op,
+    OpKind, Payload, Queue, Stack, Text, Unsampled,
 };
 
 use super::convert::to_model;
 use super::counters::{self, Instruction};
 use super::keys::Key;
-use super::names::{CallClass, Category, Direction, LossReason, MemoryKind, Phase};
+use super::names::{CallClass, Category, Direction, LossReason, MemoryKind, Phase, ThreadState};
 
 #[derive(Clone, Copy, Debug)]
 pub enum ArgValue<'a> {
@@ -61,6 +61,7 @@ impl<'a> FoundArgs<'a> {
             Category::Range => return Some(Detail::Range(self.annotation())),
             Category::GpuRange => return Some(Detail::GpuRange(self.annotation())),
             Category::Mark => return Some(Detail::Mark(self.annotation())),
+            Category::Host => return self.host_sample(stack).map(Detail::Host),
             Category::Lost => {
                 let reason = LossReason::from_name(self.text(Key::Reason)?)?.into();
                 return Some(Detail::Lost { reason, count: self.unsigned(Key::Count)? });
@@ -132,6 +133,15 @@ impl<'a> FoundArgs<'a> {
             Unsampled::Memcpy { direction: direction.into(), pageable: self.unsigned(Key::Pageable) == Some(1u8) }
         } else {
             Unsampled::Memset
+        })
+    }
+
+    fn host_sample(&self, stack: Option<Arc<Stack>>) -> Option<HostSample> {
+        Some(HostSample {
+            state: ThreadState::from_name(self.text(Key::State)?)?.into(),
+            stack,
+            holder: self.text(Key::Holder).cloned(),
+            holder_line: self.text(Key::HolderLine).cloned(),
         })
     }
 

@@ -83,6 +83,8 @@ impl From<&model::Detail> for Detail {
             model::Detail::GpuRange(annotation) => Self::GpuRange(annotation.into()),
             model::Detail::Mark(annotation) => Self::Mark(annotation.into()),
             model::Detail::Lost { reason, count } => Self::Lost { reason: (*reason).into(), count: *count },
+            // A sample is never open.
+            model::Detail::Host(_) => Self::Other { category: Category::Host, args: Vec::new() },
             model::Detail::Other { category } => Self::Other { category: (*category).into(), args: Vec::new() },
         }
     }

@@ -32,6 +32,7 @@ pub enum Track {
     Device(u32, Category),
     Process(Category),
     ComputeUnit { device: u32, engine: u32, unit: u32 },
+    Samples(u32),
 }
 
 impl From<model::Track> for Track {
@@ -39,6 +40,7 @@ impl From<model::Track> for Track {
         match track {
             model::Track::Thread(thread) => Self::Thread(thread.0),
             model::Track::Spans(thread) => Self::Spans(thread.0),
+            model::Track::Samples(thread) => Self::Samples(thread.0),
             model::Track::Stream(queue) => Self::Stream(queue.into()),
             model::Track::StreamRanges(queue, depth) => Self::StreamRanges(queue.into(), depth),
             model::Track::Device(device, category) => Self::Device(device, category.into()),
@@ -53,6 +55,7 @@ impl From<Track> for model::Track {
         match stored {
             Track::Thread(thread) => Self::Thread(ThreadId(thread)),
             Track::Spans(thread) => Self::Spans(ThreadId(thread)),
+            Track::Samples(thread) => Self::Samples(ThreadId(thread)),
             Track::Stream(queue) => Self::Stream(queue.into()),
             Track::StreamRanges(queue, depth) => Self::StreamRanges(queue.into(), depth),
             Track::Device(device, category) => Self::Device(device, category.into()),

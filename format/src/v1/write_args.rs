@@ -1,13 +1,14 @@
 //! A slice's detail as its built-in arguments.
 
 use gputrace_core::{
-    Annotation, Call, Capture, Counters, Detail, KernelShape, Op, OpKind, Payload, Slice, Stack, Text, Unsampled,
+    Annotation, Call, Capture, Counters, Detail, HostSample, KernelShape, Op, OpKind, Payload, Slice, Stack, Text,
+    Unsampled,
 };
 
 use super::convert::to_stored;
 use super::counters::{self, Instruction};
 use super::keys::Key;
-use super::names::{Bound, CallClass, Direction, LossReason, MemoryKind, Phase};
+use super::names::{Bound, CallClass, Direction, LossReason, MemoryKind, Phase, ThreadState};
 
 /// Takes a slice's built-in arguments.
 pub trait ArgSink: Sized {
@@ -50,6 +51,7 @@ pub fn write_args(slice: &Slice, sink: &mut impl ArgSink) {
         Detail::Range(annotation) | Detail::GpuRange(annotation) | Detail::Mark(annotation) => {
             write_annotation(annotation, sink);
         }
+        Detail::Host(sample) => write_host_sample(sample, sink),
         Detail::Lost { reason, count } => {
             sink.text(Key::Reason, LossReason::from(*reason).name());
             sink.unsigned(Key::Count, *count);
@@ -193,6 +195,19 @@ fn write_annotation(annotation: &Annotation, sink: &mut impl ArgSink) {
     }
     if let Some(args) = &annotation.args {
         sink.shared_text(Key::Args, args);
+    }
+}
+
+fn write_host_sample(sample: &HostSample, sink: &mut impl ArgSink) {
+    sink.text(Key::State, ThreadState::from(sample.state).name());
+    if let Some(function) = &sample.holder {
+        sink.shared_text(Key::Holder, function);
+    }
+    if let Some(line) = &sample.holder_line {
+        sink.shared_text(Key::HolderLine, line);
+    }
+    if let Some(stack) = &sample.stack {
+        sink.stack(stack);
     }
 }
 

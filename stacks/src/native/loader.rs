@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::fast::FixedState;
 use gputrace_core::digest;
-use gputrace_process::guest::c_bytes;
+use gputrace_process::guest::{self, c_bytes};
 use libc::dl_phdr_info;
 use object::NativeEndian;
 use object::read::elf::FileHeader as _;
@@ -92,7 +92,7 @@ impl Loader {
         }
     }
 
-    /// `address` is in a function that the calling thread is inside.
+    /// `address` is in a function that the calling thread is inside, or nothing can be unloaded.
     pub fn object<'a>(self, address: usize) -> Option<LoadedObject<'a>> {
         if let Self::LockFree(find) = self
             && let Some(object) = FoundObject::at(find, address)?.object()
@@ -180,6 +180,13 @@ fn delay_forks_while_listing() {
         // SAFETY: the handlers touch only atomics and the clock.
         unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     }
+}
+
+/// The loader unmaps a library only under the lock that it holds while it lists them. `None` while another thread forks.
+pub fn while_nothing_unloads<T>(body: impl FnOnce() -> T) -> Option<T> {
+    let mut body = Some(body);
+    // A panic must not unwind through the loader.
+    find_listed(|_| body.take().map(|body| guest::entry(None, || Some(body())))).flatten()
 }
 
 /// Finds nothing while another thread forks.

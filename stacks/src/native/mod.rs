@@ -1,5 +1,6 @@
 //! Walks the calling thread's native frames. Where there is no unwind table the walk ends: it never guesses.
 
+mod copied;
 mod cpu;
 mod loaded;
 mod loader;
@@ -36,6 +37,7 @@ pub struct Unwinder {
     modules: Interner<Module>,
 }
 
+#[derive(Clone, Copy)]
 pub struct NativeFrame {
     /// A packed [`RawFrame`].
     pub word: u64,
@@ -64,14 +66,7 @@ impl Unwinder {
         if !cpu::SUPPORTED {
             return None;
         }
-        Some(NativeFrames {
-            unwinder: self,
-            stack: StackMemory::above(from.sp)?,
-            next: Some(from),
-            region: Region::default(),
-            seen: Default::default(),
-            lookups: 0,
-        })
+        Some(NativeFrames::new(self, from, StackMemory::above(from.sp)?))
     }
 
     pub fn module(&self, id: u32) -> Option<&Module> {
@@ -116,7 +111,7 @@ impl Unwinder {
 
 pub struct NativeFrames<'a> {
     unwinder: &'a Unwinder,
-    stack: StackMemory,
+    stack: StackMemory<'a>,
     next: Option<Registers>,
     region: Region,
     /// Stacks go back and forth between a few libraries.
@@ -124,7 +119,12 @@ pub struct NativeFrames<'a> {
     lookups: usize,
 }
 
-impl NativeFrames<'_> {
+impl<'a> NativeFrames<'a> {
+    #[inline]
+    fn new(unwinder: &'a Unwinder, from: Registers, stack: StackMemory<'a>) -> Self {
+        Self { unwinder, stack, next: Some(from), region: Region::default(), seen: Default::default(), lookups: 0 }
+    }
+
     fn region_of(&mut self, address: usize) -> Option<Region> {
         if let Some(region) = self.seen.iter().take(self.lookups).find(|region| region.contains(address)) {
             return Some(*region);

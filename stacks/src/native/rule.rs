@@ -40,6 +40,17 @@ pub struct Rule {
 
 impl Rule {
     pub fn find(object: &LoadedObject, address: usize) -> Option<Self> {
+        Self::find_with_frame(object, address).map(|(rule, _)| rule)
+    }
+
+    /// Where the function begins, and how many bytes of registers it has saved below its frame pointer. `None` unless
+    /// the caller is found by that pointer.
+    pub fn frame_with_pointer(object: &LoadedObject, address: usize) -> Option<(usize, usize)> {
+        let (rule, frame) = Self::find_with_frame(object, address)?;
+        if rule.cfa.base == FROM_FP && rule.flags == 0 { Some(frame) } else { None }
+    }
+
+    fn find_with_frame(object: &LoadedObject, address: usize) -> Option<(Self, (usize, usize))> {
         let index = object.eh_frame_hdr()?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(index.as_ptr() as u64);
         let index = EhFrameHdr::new(index, NativeEndian).parse(&bases, 8).ok()?;
@@ -72,12 +83,19 @@ impl Rule {
         if entry.is_signal_trampoline() {
             flags |= SIGNAL;
         }
-        Some(Self { cfa, return_address: saved(entry.cie().return_address_register())?, fp: saved(cpu::FP)?, flags })
+        let return_address = saved(entry.cie().return_address_register())?;
+        let lowest_saved = row.registers().filter_map(|(_, rule)| match *rule {
+            RegisterRule::Offset(offset) => offset.checked_add(cfa.offset.into()),
+            _ => None,
+        });
+        let saved_bytes = lowest_saved.min().unwrap_or(0).clamp(i32::MIN.into(), 0).unsigned_abs() as usize;
+        let rule = Self { cfa, return_address, fp: saved(cpu::FP)?, flags };
+        Some((rule, (entry.initial_address() as usize, saved_bytes)))
     }
 
     /// The caller's registers, with its `pc` inside the call. Each step goes up the stack, so every walk ends.
     #[inline]
-    pub fn step(self, from: Registers, stack: StackMemory) -> Option<Registers> {
+    pub fn step(self, from: Registers, stack: StackMemory<'_>) -> Option<Registers> {
         let address = |location: Location, cfa: usize| {
             // Nowhere is address zero, which is not on the stack.
             [0, from.sp, from.fp, cfa][usize::from(location.base & 3)].wrapping_add_signed(location.offset as isize)

@@ -1,7 +1,8 @@
-//! The only memory that unwinding reads: the live part of the calling thread's stack.
+//! The only memory that unwinding reads: the live part of the calling thread's stack, or a copy of another's.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::marker::PhantomData;
 
 /// With no limit set, the main thread's stack is said to reach down to the heap, which may then grow into it.
 const MAX_STACK_BYTES: usize = 1 << 30;
@@ -12,12 +13,21 @@ thread_local! {
 }
 
 #[derive(Clone, Copy)]
-pub struct StackMemory {
+pub struct StackMemory<'a> {
     first_word: usize,
     last_word: usize,
+    /// From a word's address on the stack to where it is read.
+    shift: usize,
+    copy: PhantomData<&'a [u8]>,
 }
 
-impl StackMemory {
+impl<'a> StackMemory<'a> {
+    /// `copy` is of the stack from `sp` up.
+    pub fn copied(sp: usize, copy: &'a [u8]) -> Option<Self> {
+        let last_word = sp.checked_add(copy.len().checked_sub(size_of::<usize>())?)?;
+        Some(Self { first_word: sp, last_word, shift: (copy.as_ptr() as usize).wrapping_sub(sp), copy: PhantomData })
+    }
+
     /// None on a stack whose end is unknown, such as a coroutine's or a signal's.
     #[inline]
     pub fn above(sp: usize) -> Option<Self> {
@@ -25,7 +35,7 @@ impl StackMemory {
         if !(start..end).contains(&sp) {
             return None;
         }
-        Some(Self { first_word: sp, last_word: end - size_of::<usize>() })
+        Some(Self { first_word: sp, last_word: end - size_of::<usize>(), shift: 0, copy: PhantomData })
     }
 
     #[inline]
@@ -33,8 +43,8 @@ impl StackMemory {
         if !(self.first_word..=self.last_word).contains(&address) || !address.is_multiple_of(size_of::<usize>()) {
             return None;
         }
-        // SAFETY: a thread's stack is mapped from its stack pointer to its end.
-        Some(unsafe { (address as *const usize).read_volatile() })
+        // SAFETY: a thread's stack is mapped from its stack pointer to its end, and a copy holds every word.
+        Some(usize::from_ne_bytes(unsafe { (address.wrapping_add(self.shift) as *const [u8; 8]).read() }))
     }
 }
 

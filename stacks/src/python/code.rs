@@ -1,25 +1,19 @@
 //! Reads a code object. What is read here never changes, so it needs no GIL.
-#![allow(unsafe_code)]
 
+use std::borrow::Cow;
 use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::FixedState;
 
-use super::layout::{BYTES_DATA, LENGTH, Layout, STR_STATE};
+use super::layout::{COPIES_ENTRIES, Layout};
 use super::lines;
 use crate::cache::mix;
+use crate::memory::Memory;
 
 const MAX_NAME_CHARS: usize = 1024;
+const MAX_TABLE_BYTES: usize = 4 << 20;
 /// Generated code has line tables of hundreds of kilobytes, so only this much of each end goes into a key.
 const SAMPLED_BYTES: usize = 256;
-
-/// # Safety
-/// There is a `T` at `offset` in the live structure at `object`.
-#[inline(always)]
-pub unsafe fn field<T: Copy>(object: usize, offset: usize) -> T {
-    // SAFETY: by the caller's promise.
-    unsafe { ((object + offset) as *const T).read() }
-}
 
 #[derive(PartialEq, Eq, Hash)]
 pub struct Function {
@@ -27,18 +21,13 @@ pub struct Function {
     pub file: String,
 }
 
-pub struct Code<'a> {
-    address: usize,
-    layout: &'a Layout,
+pub struct Code<'a, M> {
+    pub address: usize,
+    pub layout: &'a Layout,
+    pub memory: &'a M,
 }
 
-impl<'a> Code<'a> {
-    /// # Safety
-    /// `address` is a code object with this layout, which outlives the result.
-    pub unsafe fn new(address: usize, layout: &'a Layout) -> Self {
-        Self { address, layout }
-    }
-
+impl<M: Memory> Code<'_, M> {
     /// Differs from that of an earlier object at the same address, unless both would give the same frames.
     #[inline]
     pub fn identity(&self) -> u64 {
@@ -49,24 +38,27 @@ impl<'a> Code<'a> {
             // The interpreter numbers its code objects. Importing may still rename one's file.
             return mix(mix(self.address as u64) ^ numbers) ^ mix(self.pointer(layout.code_file) as u64);
         }
-        let table = self.line_table();
+        let (table, len) = self.line_table();
+        let start_len = len.min(SAMPLED_BYTES);
+        let end_len = (len - start_len).min(SAMPLED_BYTES);
         let mut hasher = FixedState::with_seed(numbers).build_hasher();
-        let (start, rest) = table.split_at(table.len().min(SAMPLED_BYTES));
-        hasher.write(self.characters(layout.code_name).0);
-        hasher.write(self.characters(layout.code_file).0);
-        hasher.write(start);
-        hasher.write(&rest[rest.len().saturating_sub(SAMPLED_BYTES)..]);
-        mix(mix(self.address as u64) ^ table.len() as u64) ^ hasher.finish()
+        hasher.write(&characters(self.memory, layout, self.pointer(layout.code_name)).0);
+        hasher.write(&characters(self.memory, layout, self.pointer(layout.code_file)).0);
+        hasher.write(&self.memory.bytes(table, start_len));
+        hasher.write(&self.memory.bytes(table.wrapping_add(len - end_len), end_len));
+        mix(mix(self.address as u64) ^ len as u64) ^ hasher.finish()
     }
 
     pub fn function(&self) -> Function {
-        Function { name: self.text(self.layout.code_name), file: self.text(self.layout.code_file) }
+        let text = |offset| text(self.memory, self.layout, self.pointer(offset));
+        Function { name: text(self.layout.code_name), file: text(self.layout.code_file) }
     }
 
     pub fn line(&self, instruction: usize) -> Option<u32> {
         let decode = if self.layout.minor == 10 { lines::from_pairs } else { lines::from_locations };
         let first_line = i64::from(self.number(self.layout.code_first_line));
-        u32::try_from(first_line + decode(self.line_table(), instruction)?).ok()
+        let (table, len) = self.line_table();
+        u32::try_from(first_line + decode(&self.memory.bytes(table, len), instruction)?).ok()
     }
 
     /// The instructions before this one still set the frame up.
@@ -74,50 +66,53 @@ impl<'a> Code<'a> {
         self.number(self.layout.code_first_traceable) as usize
     }
 
+    /// The address of that copy of them. The first is the code object's own.
+    #[inline]
+    pub fn instructions(&self, copy: u32) -> usize {
+        if copy == 0 {
+            return self.address.wrapping_add(self.layout.code_instructions);
+        }
+        self.memory.word(self.pointer(self.layout.code_copies), COPIES_ENTRIES + copy as usize * size_of::<usize>())
+    }
+
     fn number(&self, offset: usize) -> u32 {
-        // SAFETY: the offset is one of the layout's.
-        unsafe { field(self.address, offset) }
+        self.memory.int(self.address, offset)
     }
 
     fn pointer(&self, offset: usize) -> usize {
-        // SAFETY: the offset is one of the layout's.
-        unsafe { field(self.address, offset) }
+        self.memory.word(self.address, offset)
     }
 
-    fn line_table(&self) -> &[u8] {
+    /// Its address and its length.
+    fn line_table(&self) -> (usize, usize) {
         let bytes = self.pointer(self.layout.code_lines);
-        // SAFETY: the table is a `bytes` that the code object owns.
-        unsafe { std::slice::from_raw_parts((bytes + BYTES_DATA) as _, field(bytes, LENGTH)) }
+        (bytes.wrapping_add(self.layout.after_hash), self.memory.word(bytes, self.layout.length).min(MAX_TABLE_BYTES))
     }
+}
 
-    /// Those of the string in a field, and the bytes that each takes.
-    fn characters(&self, offset: usize) -> (&[u8], usize) {
-        let string = self.pointer(offset);
-        // SAFETY: the field is a `str` that the code object owns, and its state says where the characters are.
-        unsafe {
-            let state: u8 = field(string, STR_STATE);
-            let width = usize::from((state >> 2) & 7);
-            let compact = state & 32 != 0;
-            let ascii = state & 64 != 0;
-            let data = match (compact, ascii) {
-                (true, true) => string + self.layout.ascii_data,
-                (true, false) => string + self.layout.str_data,
-                (false, _) => field(string, self.layout.str_data),
-            };
-            if data == 0 || width == 0 {
-                return (&[], 1);
-            }
-            (std::slice::from_raw_parts(data as _, field::<usize>(string, LENGTH).min(MAX_NAME_CHARS) * width), width)
-        }
+/// Those of a `str`, and the bytes that each takes.
+fn characters<'a>(memory: &'a impl Memory, layout: &Layout, string: usize) -> (Cow<'a, [u8]>, usize) {
+    let flags = memory.int(string, layout.after_hash) >> layout.str_width_bit;
+    let width = (flags & 7) as usize;
+    let compact = flags & 8 != 0;
+    let ascii = flags & 16 != 0;
+    let data = match (compact, ascii) {
+        (true, true) => string.wrapping_add(layout.ascii_data),
+        (true, false) => string.wrapping_add(layout.str_data),
+        (false, _) => memory.word(string, layout.str_data),
+    };
+    if data == 0 || !matches!(width, 1 | 2 | 4) {
+        return (Cow::Borrowed(&[]), 1);
     }
+    (memory.bytes(data, memory.word(string, layout.length).min(MAX_NAME_CHARS) * width), width)
+}
 
-    fn text(&self, offset: usize) -> String {
-        let (bytes, width) = self.characters(offset);
-        let mut text = String::with_capacity(bytes.len() / width);
-        for unit in bytes.chunks(width) {
-            let code_point = unit.iter().rev().fold(0, |point, &byte| (point << 8) | u32::from(byte));
-            text.push(char::from_u32(code_point).unwrap_or(char::REPLACEMENT_CHARACTER));
-        }
-        text
+pub fn text(memory: &impl Memory, layout: &Layout, string: usize) -> String {
+    let (bytes, width) = characters(memory, layout, string);
+    let mut text = String::with_capacity(bytes.len() / width);
+    for unit in bytes.chunks(width) {
+        let code_point = unit.iter().rev().fold(0, |point, &byte| (point << 8) | u32::from(byte));
+        text.push(char::from_u32(code_point).unwrap_or(char::REPLACEMENT_CHARACTER));
     }
+    text
 }

@@ -13,12 +13,14 @@ use gputrace_process::guest::c_bytes;
 use super::layout::{LAYOUTS, Layout};
 use crate::hidden::{Role, role};
 
-/// Its two functions only read a flag and a thread-local, and need no GIL.
+/// Its functions only read a flag, a pointer and a thread-local, and need no GIL.
 pub struct Interpreter {
     layout: Layout,
     code_type: usize,
+    runtime: usize,
     is_initialized: extern "C" fn() -> c_int,
     thread_state: extern "C" fn() -> usize,
+    main: extern "C" fn() -> usize,
 }
 
 impl Interpreter {
@@ -64,7 +66,7 @@ impl Interpreter {
         let get_version: extern "C" fn() -> *const c_char;
         let is_initialized: extern "C" fn() -> c_int;
         let thread_state: extern "C" fn() -> usize;
-        // SAFETY: the three functions have these signatures in every CPython, and work before it is initialised.
+        // SAFETY: these functions have these signatures in every CPython, and work before it is initialised.
         let version = unsafe {
             get_version = transmute_copy(&symbol(c"Py_GetVersion")?);
             is_initialized = transmute_copy(&symbol(c"Py_IsInitialized")?);
@@ -72,8 +74,14 @@ impl Interpreter {
             String::from_utf8_lossy(c_bytes(get_version()))
         };
         let code_type = symbol(c"PyCode_Type")? as usize;
-        let layout = layout_of(&version, |name| symbol(name).is_some());
-        Some(layout.map(|layout| Self { layout, code_type, is_initialized, thread_state }))
+        let layout = match layout_of(&version, |name| symbol(name).is_some()) {
+            Ok(layout) => layout,
+            Err(error) => return Some(Err(error)),
+        };
+        let runtime = symbol(c"_PyRuntime")? as usize;
+        // SAFETY: it has this signature in every release that has a layout.
+        let main = unsafe { transmute_copy(&symbol(c"PyInterpreterState_Main")?) };
+        Some(Ok(Self { layout, code_type, runtime, is_initialized, thread_state, main }))
     }
 
     #[inline]
@@ -85,6 +93,16 @@ impl Interpreter {
     #[inline]
     pub fn code_type(&self) -> usize {
         self.code_type
+    }
+
+    /// The address of `_PyRuntime`.
+    pub fn runtime(&self) -> usize {
+        self.runtime
+    }
+
+    /// The address of the main interpreter's state.
+    pub fn main(&self) -> Option<usize> {
+        Some((self.main)()).filter(|&state| state != 0 && self.is_alive())
     }
 
     /// On its way out the interpreter clears this, and then frees the frames of threads that are still running.
@@ -108,25 +126,28 @@ impl Interpreter {
 
 fn layout_of(version: &str, exports: impl Fn(&CStr) -> bool) -> Result<Layout> {
     let version = version.split(' ').next().unwrap_or_default();
-    let build = if exports(c"_Py_DecRefShared") {
-        "free-threaded "
-    } else if exports(c"_Py_NegativeRefcount") || exports(c"_Py_ForgetReference") {
+    let is_free_threaded = exports(c"_Py_DecRefShared");
+    let build = if exports(c"_Py_NegativeRefcount") || exports(c"_Py_ForgetReference") {
         "a debug build of "
     } else if cfg!(not(all(target_pointer_width = "64", target_endian = "little"))) {
         "this processor's "
     } else {
         ""
     };
+    let is_for_it = |layout: &Layout| {
+        version.starts_with(&format!("3.{}.", layout.minor)) && layout.is_free_threaded == is_free_threaded
+    };
     // Layouts still change between alphas and betas.
     if build.is_empty()
         && !version.contains(['a', 'b'])
-        && let Some(layout) = LAYOUTS.into_iter().find(|layout| version.starts_with(&format!("3.{}.", layout.minor)))
+        && let Some(layout) = LAYOUTS.into_iter().find(is_for_it)
     {
         return Ok(layout);
     }
+    let threading = if is_free_threaded { "free-threaded " } else { "" };
     Err(Error::new(
-        format!("cannot read the frames of {build}Python {version}, so stacks have no Python frames"),
-        "Use a standard build of CPython 3.10 to 3.13.",
+        format!("cannot read the frames of {build}{threading}Python {version}, so stacks have no Python frames"),
+        "Use CPython 3.10 to 3.15, or a free-threaded 3.13 or 3.14.",
     ))
 }
 
@@ -138,7 +159,10 @@ mod tests {
     fn only_standard_builds_of_known_releases_are_read() {
         let minor = |version| layout_of(version, |_| false).ok().map(|layout| layout.minor);
         assert_eq!(["3.10.0 (main) [GCC]", "3.13.2+ (main)"].map(minor), [Some(10), Some(13)]);
-        assert_eq!(["3.1.5", "3.14.0", "3.100.0", "3.12.0a3", "2.7.18", ""].map(minor), [None; 6]);
+        assert_eq!(["3.1.5", "3.16.0", "3.100.0", "3.12.0a3", "2.7.18", ""].map(minor), [None; 6]);
+        let free_threaded = |version| layout_of(version, |name| name == c"_Py_DecRefShared");
+        assert!(free_threaded("3.14.2 free-threading build").is_ok_and(|layout| layout.is_free_threaded));
+        assert!(free_threaded("3.15.0").is_err_and(|error| error.problem.contains("of free-threaded Python 3.15.0")));
         let problem = layout_of("3.12.1 (main)", |name| name == c"_Py_NegativeRefcount").err().unwrap().problem;
         assert_eq!(
             problem,

@@ -1,10 +1,13 @@
-//! CPython's frames, read straight from its memory. Names are copied when a call site is first seen.
+//! CPython's frames, read straight from its memory.
 
+mod chain;
 mod code;
 mod frames;
 mod interpreter;
 mod layout;
 mod lines;
+mod other_threads;
+mod sites;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -12,22 +15,20 @@ use std::sync::OnceLock;
 
 use gputrace_core::{Error, Result};
 
-use self::code::{Code, Function};
+use self::code::Function;
 pub use self::frames::{PythonFrame, PythonFrames};
 use self::interpreter::Interpreter;
-use crate::cache::{Cache, mix};
-use crate::interner::Interner;
-use crate::raw::RawFrame;
+pub use self::other_threads::OtherThreads;
+use self::sites::CallSites;
+use crate::memory::Checked;
 
-const MAX_FUNCTIONS: usize = 65_536;
-const CACHED_SITES: usize = 65_536;
+/// One sample may bring this many new functions, if their names are long.
+const FUNCTIONS_TO_SPARE: usize = 16_384;
 
 pub struct PythonReader {
     /// Capturing only reads it, which never waits.
     interpreter: OnceLock<Result<Interpreter>>,
-    /// For each instruction of a code object, its raw frame.
-    call_sites: Cache<1>,
-    functions: Interner<Function>,
+    sites: CallSites,
 }
 
 impl PythonReader {
@@ -36,7 +37,7 @@ impl PythonReader {
             Some(found) => OnceLock::from(found),
             None => OnceLock::new(),
         };
-        Self { interpreter, call_sites: Cache::new(CACHED_SITES), functions: Interner::new(MAX_FUNCTIONS) }
+        Self { interpreter, sites: CallSites::new() }
     }
 
     /// For a program that loads Python late. It may take the loader's lock, so it is not for the program's threads.
@@ -50,11 +51,19 @@ impl PythonReader {
 
     #[inline]
     pub fn frames(&self) -> Option<PythonFrames<'_>> {
-        PythonFrames::new(self, self.interpreter.get()?.as_ref().ok()?)
+        PythonFrames::new(&self.sites, self.interpreter.get()?.as_ref().ok()?)
+    }
+
+    pub fn other_threads<'a>(&'a self, memory: &'a Checked) -> Option<Result<OtherThreads<'a>>> {
+        OtherThreads::new(self.interpreter.get()?.as_ref().ok()?, &self.sites, memory)
+    }
+
+    pub fn is_nearly_full(&self) -> bool {
+        !self.sites.functions.has_room_for(FUNCTIONS_TO_SPARE)
     }
 
     pub fn function(&self, id: u32) -> Option<&Function> {
-        self.functions.get(id)
+        self.sites.functions.get(id)
     }
 
     pub fn is_absent(&self) -> bool {
@@ -70,27 +79,11 @@ impl PythonReader {
             None if has_native => None,
             None => Some(Error::new("the program has no CPython, so its stacks are empty", "Ask for native stacks.")),
             Some(Err(error)) => Some(error.clone()),
-            Some(Ok(_)) if self.functions.overflowed() => {
+            Some(Ok(_)) if self.sites.functions.overflowed() => {
                 let problem = "the program ran too many Python functions, so later ones have no names in stacks";
                 Some(Error::new(problem, "Record a shorter part of the run."))
             }
             Some(Ok(_)) => None,
         }
-    }
-
-    /// A packed [`RawFrame`].
-    #[inline(always)]
-    fn raw_frame(&self, code: &Code, instruction: usize) -> u64 {
-        let key = mix(code.identity() ^ instruction as u64);
-        let [word] = self.call_sites.get_or(key, || [self.read_call_site(code, instruction)]);
-        word
-    }
-
-    #[cold]
-    fn read_call_site(&self, code: &Code, instruction: usize) -> u64 {
-        let function = code.function();
-        let line = code.line(instruction).unwrap_or(0);
-        let bytes = size_of::<Function>() + function.name.capacity() + function.file.capacity();
-        RawFrame::Python { function: self.functions.intern(function, bytes), line }.word()
     }
 }

@@ -289,8 +289,14 @@ impl Joiner {
         if self.windows.exist() && !self.logs_between_windows {
             self.out.slices.retain(|slice| {
                 use Category::*;
-                !matches!(slice.category(), Range | Mark | Resource | Overhead | Sync | UnifiedMemory)
-                    || self.windows.touch(slice.start, slice.end)
+                match slice.category() {
+                    Range | Mark | Resource | Overhead | Sync | UnifiedMemory => {
+                        self.windows.touch(slice.start, slice.end)
+                    }
+                    // Outside a window, a thread that launches seems to be away.
+                    Host => self.windows.contain(slice.start),
+                    _ => true,
+                }
             });
             self.out.samples.retain(|sample| self.windows.contain(sample.at));
         }

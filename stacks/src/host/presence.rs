@@ -1,0 +1,188 @@
+//! When each thread that launches work last entered or left the GPU's library. This is all that a launch pays for.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::thread::Thread;
+
+use gputrace_core::{CallClass, HostEvent, ThreadId, Timestamp};
+
+const SEATS: usize = 256;
+/// A thread's seat is one of this many, from the one that its id points to.
+const PROBES: usize = 16;
+const FREE: u32 = 0;
+const IN_CALL: u64 = 1 << 63;
+
+pub struct Presence {
+    seats: Box<[Seat; SEATS]>,
+    /// How many seats have ever been taken.
+    arrivals: AtomicU32,
+    was_full: AtomicBool,
+    is_dozing: AtomicBool,
+    sampler: OnceLock<Thread>,
+}
+
+/// Threads share no cache line.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct Seat {
+    thread: AtomicU32,
+    /// Set by the sampler, to have the thread's next move noted in `moved_at`.
+    is_watched: AtomicBool,
+    /// The time of its last move, with [`IN_CALL`]. Zero until the seat is ready.
+    last_move: AtomicU64,
+    moved_at: AtomicU64,
+    pthread: AtomicUsize,
+}
+
+/// A thread's last entry into a call, or return from one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Move {
+    pub at: Timestamp,
+    pub is_in_call: bool,
+}
+
+impl Default for Presence {
+    fn default() -> Self {
+        Self {
+            seats: Box::new(std::array::from_fn(|_| Seat::default())),
+            arrivals: AtomicU32::new(0),
+            was_full: AtomicBool::new(false),
+            is_dozing: AtomicBool::new(false),
+            sampler: OnceLock::new(),
+        }
+    }
+}
+
+impl Presence {
+    /// Sees every host event, on its thread.
+    #[inline(always)]
+    pub fn observe(&self, thread: ThreadId, at: Timestamp, event: &HostEvent<'_>) {
+        match event {
+            // The others are queries, which a program also makes in the middle of its own work.
+            HostEvent::Enter(call) if call.class != CallClass::Other => {
+                if let Some(seat) = self.seat(thread, call.class.enqueues()) {
+                    self.note(seat, at.0 | IN_CALL);
+                }
+            }
+            HostEvent::Exit(_) => {
+                if let Some(seat) = self.seat(thread, false)
+                    && seat.last_move.load(Relaxed) & IN_CALL != 0
+                {
+                    self.note(seat, at.0);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn seat(&self, thread: ThreadId, may_take: bool) -> Option<&Seat> {
+        let first = &self.seats[thread.0 as usize % SEATS];
+        if first.thread.load(Relaxed) == thread.0 { Some(first) } else { self.find_seat(thread, may_take) }
+    }
+
+    #[inline(never)]
+    fn find_seat(&self, thread: ThreadId, may_take: bool) -> Option<&Seat> {
+        let mut seats = (0..PROBES).map(|probe| &self.seats[(thread.0 as usize + probe) % SEATS]);
+        if let Some(own) = seats.clone().find(|seat| seat.thread.load(Relaxed) == thread.0) {
+            return Some(own);
+        }
+        // The mock also reports threads that do not exist.
+        if !may_take || thread != ThreadId::current() {
+            return None;
+        }
+        let take = |seat: &&Seat| {
+            seat.thread.load(Relaxed) == FREE && seat.thread.compare_exchange(FREE, thread.0, Acquire, Relaxed).is_ok()
+        };
+        let Some(seat) = seats.find(take) else {
+            self.was_full.store(true, Relaxed);
+            return None;
+        };
+        #[allow(unsafe_code)]
+        // SAFETY: it takes no arguments and cannot fail.
+        seat.pthread.store(unsafe { libc::pthread_self() } as usize, Relaxed);
+        self.arrivals.fetch_add(1, SeqCst);
+        self.wake_if_dozing();
+        Some(seat)
+    }
+
+    #[inline(always)]
+    fn note(&self, seat: &Seat, last_move: u64) {
+        if seat.is_watched.load(Relaxed) {
+            self.tell_sampler(seat, Timestamp(last_move & !IN_CALL));
+        }
+        seat.last_move.store(last_move, Release);
+    }
+
+    #[cold]
+    fn tell_sampler(&self, seat: &Seat, at: Timestamp) {
+        seat.is_watched.store(false, Relaxed);
+        seat.moved_at.store(at.0, Relaxed);
+        self.wake_if_dozing();
+    }
+
+    /// It dozes only once every thread has been still for a long time, so this system call is rare.
+    fn wake_if_dozing(&self) {
+        if self.is_dozing.swap(false, SeqCst)
+            && let Some(sampler) = self.sampler.get()
+        {
+            sampler.unpark();
+        }
+    }
+
+    /// From now on, the calling thread is the one to wake.
+    pub(super) fn adopt(&self) {
+        let _ = self.sampler.set(std::thread::current());
+    }
+
+    pub(super) fn set_dozing(&self, is_dozing: bool) {
+        self.is_dozing.store(is_dozing, SeqCst);
+    }
+
+    pub(super) fn arrivals(&self) -> u32 {
+        self.arrivals.load(SeqCst)
+    }
+
+    pub(super) fn was_full(&self) -> bool {
+        self.was_full.load(Relaxed)
+    }
+
+    pub(super) fn taken(&self) -> impl Iterator<Item = (ThreadId, &Seat)> {
+        let all = self.seats.iter().map(|seat| (ThreadId(seat.thread.load(Relaxed)), seat));
+        all.filter(|(thread, _)| thread.0 != FREE)
+    }
+}
+
+impl Seat {
+    pub fn last_move(&self) -> Option<Move> {
+        match self.last_move.load(Acquire) {
+            0 => None,
+            word => Some(Move { at: Timestamp(word & !IN_CALL), is_in_call: word & IN_CALL != 0 }),
+        }
+    }
+
+    /// Valid once there has been a move.
+    pub fn pthread(&self) -> usize {
+        self.pthread.load(Relaxed)
+    }
+
+    pub fn watch(&self) {
+        self.is_watched.store(true, SeqCst);
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.is_watched.load(SeqCst)
+    }
+
+    /// The first move since it was last watched, if that came after `since`.
+    pub fn moved_after(&self, since: Timestamp) -> Option<Timestamp> {
+        Some(Timestamp(self.moved_at.load(Relaxed))).filter(|&at| at > since)
+    }
+
+    /// Its thread has ended.
+    pub fn free(&self) {
+        self.last_move.store(0, Relaxed);
+        self.thread.store(FREE, Release);
+    }
+}
