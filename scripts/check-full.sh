@@ -3,9 +3,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export GPUTRACE_TEST_DATA=${GPUTRACE_TEST_DATA:-$PWD/../shared/data}
-scripts/setup-tools.sh rocm64 rocm7
-for part in rocm64 rocm7; do
-  [[ -e target/tools/$part/.ready ]] || { echo "the full check cannot do without ROCm 6.4 and 7.2" >&2 && exit 1; }
+scripts/setup-tools.sh rocm64 rocm7 pytorch_older
+for part in rocm64 rocm7 pytorch_older; do
+  [[ -e target/tools/$part/.ready ]] || { echo "the full check cannot do without $part" >&2 && exit 1; }
 done
 CI=1 GPUTRACE_TEST_SEEDS=20 PROPTEST_CASES=5000 scripts/test.sh
 CI=1 GPUTRACE_TEST_SEEDS=20 scripts/test-rocm.sh 6.4

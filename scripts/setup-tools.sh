@@ -12,6 +12,8 @@
 #   consumers HolisticTraceAnalysis, DuckDB and OpenTelemetry's protobuf classes, to read the exports
 #   pythons   CPython 3.9 to 3.15 and two free-threaded builds, from conda-forge (needs micromamba)
 #   prometheus  the Prometheus server and promtool, from Debian
+#   pytorch   the newest PyTorch that we claim, from its wheel, without NVIDIA's libraries
+#   pytorch_older  the oldest, and the headers of those between; only if it is named
 #   lint      ruff, mypy and pytest, tree-sitter to find import circles, and hatchling for the wheel
 # A part that cannot be had is reported, and its tests are skipped. In CI it is an error, but for rocm7:
 # that suite moves.
@@ -158,6 +160,32 @@ prometheus() {
   test -x bin/promtool
 }
 
+torch_wheel() { # VERSION UNZIP-ARGUMENT...
+  python3 -m pip -q --disable-pip-version-check download --no-cache-dir --no-deps --only-binary :all: \
+    --python-version 3.12 --platform manylinux_2_28_x86_64 --platform manylinux1_x86_64 "torch==$1"
+  unzip -q torch-*.whl -d "${1%.*}" "${@:2}"
+  rm torch-*.whl
+}
+
+# For CPython 3.12.
+torch_on_the_cpu() { # VERSION
+  torch_wheel "$1" -x '*/libtorch_cuda_linalg.so' 'torch/bin/protoc*'
+  python3 -m pip -q --disable-pip-version-check install --no-compile --only-binary :all: --python-version 3.12 \
+    --target "${1%.*}" filelock fsspec networkx jinja2 'setuptools<80' sympy typing-extensions
+  "$root/scripts/stub-libraries.sh" "${1%.*}/torch/lib"
+}
+
+pytorch() {
+  torch_on_the_cpu 2.16.0
+}
+
+pytorch_older() {
+  torch_on_the_cpu 2.4.1
+  for version in 2.5.1 2.6.0 2.7.1 2.8.0 2.9.1 2.10.0 2.11.0 2.12.1 2.13.0 2.14.1 2.15.0; do
+    torch_wheel $version 'torch/include/*'
+  done
+}
+
 lint() {
   python3 -m venv .
   bin/pip -q --disable-pip-version-check install ruff==0.14.0 mypy==1.18.2 pytest==8.4.2 hatchling==1.27.0 \
@@ -165,7 +193,7 @@ lint() {
 }
 
 status=0
-for part in ${@:-perfetto browser nvidia nvperf rocm rocm7 hip roctx consumers pythons prometheus lint}; do
+for part in ${@:-perfetto browser nvidia nvperf rocm rocm7 hip roctx consumers pythons prometheus pytorch lint}; do
   recipe=$(declare -f "$part" | sha256sum)
   [[ $(cat "$tools/$part/.ready" 2>/dev/null) == "$recipe" ]] && continue
   echo "setting up $part"

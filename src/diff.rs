@@ -30,6 +30,10 @@ pub fn run(args: &DiffArgs) -> Result<u8> {
         By::Range => Grouping::Range,
         By::Op => Grouping::Op,
         By::Stack => Grouping::Stack,
+        By::Module | By::Shape => {
+            let remedy = "Use --by op or --by stack, or `gputrace report` on each.";
+            return Err(gputrace_core::Error::new("diff does not compare by module or by shape", remedy));
+        }
         By::Collective => {
             let remedy = "Use --by kernel, where they are marked, or `gputrace report --by collective` on each.";
             return Err(gputrace_core::Error::new("diff does not compare by collective", remedy));

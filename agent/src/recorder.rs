@@ -56,6 +56,7 @@ impl Recorder {
     pub fn flush(&mut self, now: Timestamp) {
         self.writer.note_flush(now);
         self.follow_schedule(now);
+        self.tracing.torch.flush();
         self.tracing.tracers.for_each(|tracer| tracer.flush());
     }
 

@@ -6,6 +6,7 @@ use gputrace_core::{
     ApiCall, ApiReturn, CallClass, CaptureId, Collector, Config, DriverHook, Event, HostEvent, Sinks, StackMode,
     ThreadId, Timestamp,
 };
+use gputrace_frameworks::torch::take_stack;
 use gputrace_stacks::{Capturer, Options};
 
 struct StackHook {
@@ -31,7 +32,7 @@ impl DriverHook for StackHook {
         self.inner.enter(thread, at, call);
         // The others are queries, of which PyTorch makes 25 for each kernel.
         if call.class != CallClass::Other {
-            let what = HostEvent::Stack { correlation: call.correlation, stack: self.capturer.take() };
+            let what = HostEvent::Stack { correlation: call.correlation, stack: take_stack(&self.capturer) };
             self.collector.record(&Event::Host { thread, at, what });
         }
     }
@@ -41,7 +42,7 @@ impl DriverHook for StackHook {
     }
 
     fn captured(&self, thread: ThreadId, at: Timestamp, id: CaptureId) {
-        let what = HostEvent::Captured { id, stack: self.capturer.take() };
+        let what = HostEvent::Captured { id, stack: take_stack(&self.capturer) };
         self.collector.record(&Event::Host { thread, at, what });
     }
 }

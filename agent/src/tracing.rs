@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use gputrace_core::spool::{Producer, Spool};
 use gputrace_core::{Clock, Config, Control, GpuTracer, Sinks};
+use gputrace_frameworks::torch::Follower;
 use gputrace_stacks::Capturer;
 use gputrace_stacks::host::{Presence, SampleLog};
 use gputrace_writer::Inbox;
@@ -26,6 +27,7 @@ pub struct Tracing {
     pub(crate) host_samples: Arc<SampleLog>,
     /// `None` without `--stacks`.
     pub(crate) stacks: Option<Capturer>,
+    pub(crate) torch: Arc<Follower>,
 }
 
 impl Tracing {
@@ -46,14 +48,17 @@ impl Tracing {
             Control::StaleNames(since) => controlled.inbox.expect_stale_names(since),
         });
         let stacks = take_stacks(&config, &mut sinks);
-        gputrace_frameworks::nccl::describe_launches(&config, &mut sinks);
-        Self { config, sinks, spool, collector, tracers, host_samples: Arc::default(), stacks }
+        gputrace_frameworks::describe_origins(&config, &mut sinks);
+        gputrace_frameworks::nccl::describe_launches(&mut sinks);
+        let torch = Arc::new(Follower::new(&config, &sinks, stacks.clone()));
+        Self { config, sinks, spool, collector, tracers, host_samples: Arc::default(), stacks, torch }
     }
 
     /// Starts the tracer on the calling thread and hands it to the recorder. A failure becomes a notice.
     /// Tracers of one `backend` share a correlation space.
     pub fn attach(&self, backend: &'static str, tracer: Box<dyn GpuTracer>) {
         self.tracers.start(backend, tracer, &self.config, self.sinks.clone());
+        self.torch.look();
         self.sinks.wake();
     }
 }

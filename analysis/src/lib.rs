@@ -43,6 +43,8 @@ mod large_job;
 #[cfg(feature = "reports")]
 mod last_calls;
 #[cfg(feature = "reports")]
+mod module_path;
+#[cfg(feature = "reports")]
 mod nesting;
 #[cfg(feature = "reports")]
 mod overview;
@@ -56,6 +58,8 @@ mod report;
 mod sampled;
 #[cfg(feature = "reports")]
 mod search;
+#[cfg(feature = "reports")]
+mod shapes;
 #[cfg(feature = "reports")]
 mod short_names;
 #[cfg(feature = "reports")]
@@ -100,12 +104,14 @@ pub use report::job::{
 };
 #[cfg(feature = "reports")]
 pub use report::{
-    Cause, CauseKind, CauseTotal, CopyTotal, DeviceReport, Gap, GpuCost, KernelReport, LastCall, OperatorPart,
-    OperatorReport, ProcessReport, RangeReport, Report, SlowStep, StackReport, Steady, StepsReport, Totals, WholeRun,
-    WholeRunDevice, WholeRunKernel, WindowReport,
+    Cause, CauseKind, CauseTotal, CopyTotal, DeviceReport, Gap, GpuCost, HoldersReport, KernelReport, LastCall,
+    LayerReport, ModuleReport, OperatorPart, OperatorReport, ProcessReport, RangeReport, Report, ShapeReport, SlowStep,
+    StackReport, Steady, StepsReport, Totals, WholeRun, WholeRunDevice, WholeRunKernel, WindowReport,
 };
 #[cfg(feature = "reports")]
 pub use short_names::shortened;
+#[cfg(feature = "reports")]
+pub use timeline::Holder;
 #[cfg(feature = "reports")]
 pub use trace::{Trace, TraceBuilder};
 #[cfg(feature = "reports")]

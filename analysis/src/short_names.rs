@@ -1,7 +1,7 @@
 //! Fits a name into a column. What tells kernels apart is seldom at the start: a library's variant comes at the end of
 //! its name, and what a generic C++ kernel does stands among its template's arguments.
 
-use crate::attribution::AUTOGRAD_RANGE;
+use gputrace_core::pytorch::AUTOGRAD_RANGE;
 
 /// Template arguments that every one of PyTorch's elementwise kernels has.
 const PLUMBING: [&str; 6] = ["array", "Array", "OffsetCalculator", "TrivialOffsetCalculator", "LoadWith", "StoreWith"];

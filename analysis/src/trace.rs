@@ -39,6 +39,13 @@ pub(crate) struct ProcessTrace {
     pub kernel_sizes: KernelSizes,
 }
 
+impl ProcessTrace {
+    /// Empty if it is not known.
+    pub fn gpu_name(&self, device: u32) -> &str {
+        self.info.process.devices.iter().find(|known| known.id == device).map_or("", |known| &known.name)
+    }
+}
+
 #[derive(Default)]
 struct ProcessBuilder {
     timeline: TimelineBuilder,

@@ -27,6 +27,28 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
+/// Such as "bf16[8, 64], bf16[64]". Inputs that are no tensors are left out.
+pub fn tensors(shapes: &[Vec<u64>], dtypes: &[gputrace_core::Text]) -> String {
+    let mut tensors = Vec::new();
+    for (index, shape) in shapes.iter().enumerate() {
+        let dtype = match dtypes.get(index).map_or("", |dtype| dtype) {
+            "" | "Scalar" | "ScalarList" | "TensorList" if shape.is_empty() => continue,
+            "TensorList" => "",
+            "double" => "f64",
+            "float" => "f32",
+            "c10::Half" => "f16",
+            "c10::BFloat16" => "bf16",
+            "long int" | "long" => "i64",
+            "int" => "i32",
+            "signed char" => "i8",
+            "unsigned char" => "u8",
+            other => other.trim_start_matches("c10::"),
+        };
+        tensors.push(format!("{dtype}{shape:?}"));
+    }
+    tensors.join(", ")
+}
+
 fn scaled(amount: u64, step: f64, units: &[&str]) -> String {
     let power = (1..units.len()).take_while(|&power| amount as f64 >= step.powi(power as i32)).count();
     let value = amount as f64 / step.powi(power as i32);

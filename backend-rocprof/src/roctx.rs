@@ -113,6 +113,9 @@ fn record(operation: u32, message: *const c_char, id: u64) -> Option<c_int> {
             MARK => (HostEvent::Mark(label), 0),
             PUSH => {
                 let (id, depth) = STACK.with(|stack| Some(stack.try_borrow_mut().ok()?.push(thread, 0)))?;
+                if gputrace_frameworks::torch::is_already_recorded(label.name) {
+                    return Some(depth as c_int);
+                }
                 (HostEvent::Push { id, depth, label }, depth)
             }
             POP => {

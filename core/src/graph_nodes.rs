@@ -32,7 +32,7 @@ impl NodeCaptures<'_> {
 impl Config {
     /// Whether the backend is to say where graphs' nodes came from.
     pub fn follows_graphs(&self) -> bool {
-        self.stacks.is_some() && self.graphs == GraphMode::Nodes
+        (self.stacks.is_some() || self.shapes) && self.graphs == GraphMode::Nodes
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use gputrace_core::{
     ArgsOf, Event, HostEvent, Label, PackedArgs, Payload, RangeId, RangeStack, Sinks, Text, ThreadId, Timestamp, Value,
 };
-use gputrace_frameworks::nccl;
+use gputrace_frameworks::{nccl, torch, xla};
 
 use crate::handles::{Registered, key};
 use crate::payload::Contents;
@@ -55,11 +55,16 @@ impl<'a> Annotation<'a> {
     pub fn push(&self, sinks: &Sinks) -> i32 {
         let pushed = STACK.with(|stack| Some(stack.try_borrow_mut().ok()?.push(ThreadId::current(), key(self.domain))));
         let Some((id, depth)) = pushed else { return NO_DEPTH };
+        if self.domain.is_none() && torch::is_already_recorded(&self.name) {
+            return depth as i32;
+        }
         let at = sinks.clock.now();
         record(sinks, at, HostEvent::Push { id, depth, label: self.label() });
         record_args(sinks, at, ArgsOf::Range(id), &self.args);
-        if is_nccls(self.domain) {
-            nccl::ranges::push(&self.name, &self.args);
+        match self.domain.map(Registered::text) {
+            Some(nccl::ranges::DOMAIN) => nccl::ranges::push(&self.name, &self.args),
+            Some(xla::DOMAIN) => xla::push(&self.name, &self.args),
+            _ => {}
         }
         depth as i32
     }
@@ -106,8 +111,10 @@ impl<'a> Annotation<'a> {
 /// Returns the depth of the range that ends.
 #[inline]
 pub fn pop(sinks: &Sinks, domain: Option<&Registered>, args: &[(Text, Value)]) -> i32 {
-    if is_nccls(domain) {
-        nccl::ranges::pop(args);
+    match domain.map(Registered::text) {
+        Some(nccl::ranges::DOMAIN) => nccl::ranges::pop(args),
+        Some(xla::DOMAIN) => xla::pop(),
+        _ => {}
     }
     let popped = STACK.with(|stack| stack.try_borrow_mut().ok()?.pop(ThreadId::current(), key(domain)));
     let Some((id, depth)) = popped else { return NO_DEPTH };
@@ -120,11 +127,6 @@ pub fn pop(sinks: &Sinks, domain: Option<&Registered>, args: &[(Text, Value)]) -
 pub fn end(sinks: &Sinks, at: Timestamp, id: RangeId, args: &[(Text, Value)]) {
     record_args(sinks, at, ArgsOf::Range(id), args);
     record(sinks, at, HostEvent::End { id });
-}
-
-#[inline]
-fn is_nccls(domain: Option<&Registered>) -> bool {
-    domain.is_some_and(|domain| domain.text() == nccl::ranges::DOMAIN)
 }
 
 #[inline]

@@ -193,6 +193,10 @@ pub enum By {
     Op,
     /// The code that launched the work, from `record --stacks`
     Stack,
+    /// A model's modules, from `record --stacks all` or from torch.profiler; or XLA's scopes
+    Module,
+    /// Operators and their inputs, with TFLOP/s, from `record --shapes`, torch.profiler or `emit_nvtx`
+    Shape,
     /// Communication, by operation, group and size
     Collective,
 }

@@ -39,6 +39,10 @@ pub struct RecordArgs {
     #[arg(long, value_name = "FRAMES", value_parser = one_of(StackMode::ALL, StackMode::name))]
     stacks: Option<StackMode>,
 
+    /// Record the shapes and types of the inputs of the PyTorch operator behind each kernel, for `report --by shape`
+    #[arg(long)]
+    shapes: bool,
+
     #[command(flatten)]
     host: super::host::HostArgs,
 
@@ -91,6 +95,7 @@ impl RecordArgs {
             kinds: self.kinds.clone().unwrap_or_default(),
             graphs: self.graphs,
             stacks: self.stacks,
+            shapes: self.shapes,
             host_samples: self.host.period()?,
             flush_period: self.flush_period,
             sync_before_stop: self.sync_before_stop,

@@ -7,6 +7,7 @@ mod hang;
 mod idle;
 #[cfg(feature = "rocm")]
 mod instructions;
+mod model;
 pub mod ranks;
 mod screen;
 mod stacks;
@@ -69,6 +70,8 @@ fn select_rows(totals: &mut Totals, view: &View) {
     view.select(&mut totals.by_graph, |graph| view.matches(&graph.name));
     view.select(&mut totals.by_range, |range| view.matches(&range.name));
     view.select(&mut totals.by_op, |operator| stacks::is_operator_wanted(operator, view));
+    view.select(&mut totals.by_module, |module| model::is_module_wanted(module, view));
+    view.select(&mut totals.by_shape, |row| view.matches(&model::shape_title(row)));
     if let Some(by_stack) = &mut totals.by_stack {
         view.select(by_stack, |stack| stacks::is_stack_wanted(stack, view));
     }

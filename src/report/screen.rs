@@ -4,7 +4,7 @@ use gputrace_analysis::{Report, Steady, Timing, Totals};
 
 use super::verdict::{contents, verdict_lines};
 use super::view::View;
-use super::{counters, ending, findings, idle, ranks, stacks, steps, totals, whole_run};
+use super::{counters, ending, findings, idle, model, ranks, stacks, steps, totals, whole_run};
 use crate::cli::{By, ReportArgs};
 use crate::text::{self, Tone, count, counted, duration, printable};
 
@@ -38,6 +38,7 @@ pub fn lines(report: &Report, args: &ReportArgs, view: &View) -> Vec<String> {
         Some(by) => sections.extend(tables(report, shown, by, view, ALONE)),
         None => {
             sections.push(totals::devices(shown, view));
+            sections.extend(model::holders(report, view));
             sections.push(idle::lines(report, shown, steady.is_some(), view));
             sections.extend([ranks::ranks(&report.job, view), ranks::groups(&report.job, view)]);
             sections.extend(tables(report, shown, By::Kernel, view, KERNELS));
@@ -135,6 +136,8 @@ fn tables(report: &Report, shown: &Totals, by: By, view: &View, rows: usize) -> 
         }
         By::Range => vec![totals::ranges(shown, view, rows)],
         By::Op => vec![stacks::operators(&shown.by_op, view, rows), stacks::phases(&shown.by_op, view)],
+        By::Module => model::modules(&shown.by_module, view, rows),
+        By::Shape => vec![model::shapes(shown, view, rows)],
         By::Collective => {
             vec![
                 ranks::collectives(&report.job, view, rows),

@@ -24,11 +24,11 @@ pub fn wanted(args: &ReportArgs) -> Option<PathStyle> {
     }
 }
 
-fn headings(all: GpuCost, what: &str) -> [&str; 4] {
+pub fn headings(all: GpuCost, what: &str) -> [&str; 4] {
     [if all.counter.is_some() { "  counter" } else { " GPU time" }, " share", "  GPU ops", what]
 }
 
-fn figures(cost: GpuCost, all: GpuCost) -> Vec<String> {
+pub fn figures(cost: GpuCost, all: GpuCost) -> Vec<String> {
     let amount = match cost.counter.map(|counter| counter.value()) {
         Some(value) if value.abs() < 1e6 => format!("{value:.1}"),
         Some(value) => format!("{value:.3e}"),
@@ -37,7 +37,7 @@ fn figures(cost: GpuCost, all: GpuCost) -> Vec<String> {
     vec![amount, percent(cost.size(), all.size()), count(cost.gpu_ops)]
 }
 
-fn sum(costs: impl Iterator<Item = GpuCost>) -> GpuCost {
+pub fn sum(costs: impl Iterator<Item = GpuCost>) -> GpuCost {
     let mut all = GpuCost::default();
     for cost in costs {
         all.add(cost);
@@ -93,6 +93,10 @@ pub fn trees(stacks: &[StackReport], view: &View) -> [Vec<String>; 2] {
         tree("top-down: from the program to its kernels", down.collect(), all, view),
         tree("bottom-up: from each kernel to its callers", up.collect(), all, view),
     ]
+}
+
+pub fn top_down(title: &str, paths: &[StackReport], all: GpuCost, view: &View) -> Vec<String> {
+    tree(title, paths.iter().map(|one| Path { frames: one.path.iter().collect(), cost: one.cost }).collect(), all, view)
 }
 
 fn tree(title: &str, paths: Vec<Path<'_>>, all: GpuCost, view: &View) -> Vec<String> {

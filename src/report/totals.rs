@@ -20,7 +20,20 @@ pub fn devices(totals: &Totals, view: &View) -> Vec<String> {
     }
     let has_several_processes = devices.iter().any(|one| (one.pid, one.rank) != (devices[0].pid, devices[0].rank));
     let communicates = devices.iter().any(|device| device.comm_ns > 0);
-    let headings = ["span", "compute", "comm", "copy", "idle", "error", "overlap", "delay", "memory", "GPU"];
+    let headings = [
+        "span",
+        "compute",
+        "comm",
+        "copy",
+        "idle",
+        "error",
+        "overlap",
+        "delay",
+        "memory",
+        "reserved",
+        "allocated",
+        "GPU",
+    ];
     view.first_rows(&headings, &devices, DEVICES, |device: &&DeviceReport| {
         let share = |ns| percent(ns, device.span_ns);
         let shown_if = |is_known: bool, figure: String| if is_known { figure } else { String::new() };
@@ -34,6 +47,8 @@ pub fn devices(totals: &Totals, view: &View) -> Vec<String> {
             shown_if(device.comm_ns > 0, format!("{:.1}%", device.comm_overlap_pct)),
             device.launch_delay_median_ns.map(duration).unwrap_or_default(),
             shown_if(device.peak_memory_bytes > 0, bytes(device.peak_memory_bytes)),
+            device.peak_reserved_bytes.map(bytes).unwrap_or_default(),
+            device.peak_allocated_bytes.map(bytes).unwrap_or_default(),
         ];
         let whose = shown_if(has_several_processes, format!("  {}", process(device.rank, device.pid)));
         Row::told(figures, [format!("{} {}", device.device, device.name).trim_end().to_owned() + &whose])

@@ -7,6 +7,7 @@ use foldhash::quality::FixedState;
 use gputrace_core::{Error, StackId};
 
 use crate::cache::Cache;
+use crate::derived::{Context, Derived, DerivedStacks};
 use crate::interner::Interner;
 use crate::native::Unwinder;
 use crate::python::PythonReader;
@@ -32,6 +33,7 @@ pub struct Capturer {
 struct StoredStacks {
     stacks: Interner<Box<[u8]>>,
     ids_by_hash: Cache<1>,
+    derived: DerivedStacks,
 }
 
 impl Capturer {
@@ -40,7 +42,11 @@ impl Capturer {
         let python = if options.python { Some(PythonReader::new()) } else { None };
         let needs_native = options.native || python.as_ref().is_some_and(PythonReader::is_unreadable);
         let native = if needs_native { Some(Unwinder::new()) } else { None };
-        let stored = StoredStacks { stacks: Interner::new(MAX_STACKS), ids_by_hash: Cache::new(MAX_STACKS) };
+        let stored = StoredStacks {
+            stacks: Interner::new(MAX_STACKS),
+            ids_by_hash: Cache::new(MAX_STACKS),
+            derived: DerivedStacks::new(),
+        };
         Self { walker: Arc::new(Walker::new(native, python)), stored: Arc::new(stored) }
     }
 
@@ -48,6 +54,19 @@ impl Capturer {
     #[inline(always)]
     pub fn take(&self) -> StackId {
         self.capture(|raw| self.stored.id_of(raw))
+    }
+
+    /// As [`Self::take`], with what PyTorch says of the call.
+    #[inline(always)]
+    pub fn take_in(&self, context: Context<'_>) -> StackId {
+        self.stored.derived.id_of(self.take(), context)
+    }
+
+    /// As [`Self::take`], but only Python's frames. `None` if there are none.
+    pub fn take_python(&self) -> Option<StackId> {
+        let mut raw = RawStack::EMPTY;
+        self.walker.walk_python(&mut raw);
+        if raw.bytes().is_empty() { None } else { Some(self.stored.id_of(raw.bytes())) }
     }
 
     /// Passes the calling thread's stack to `then`: 8 bytes a frame, and equal bytes for equal stacks. It allocates
@@ -66,7 +85,7 @@ impl Capturer {
     /// Why stacks have lacked something so far.
     pub fn problems(&self) -> Vec<Error> {
         let mut problems = self.walker.problems();
-        if self.stored.stacks.overflowed() {
+        if self.stored.stacks.overflowed() || self.stored.derived.overflowed() {
             let problem = "the program had too many distinct stacks, so calls from later ones have none";
             problems.push(Error::new(problem, "Record a shorter part of the run, or only Python's frames."));
         }
@@ -75,6 +94,17 @@ impl Capturer {
 
     pub(crate) fn raw(&self, id: StackId) -> Option<&[u8]> {
         self.stored.stacks.get(id.0).map(AsRef::as_ref)
+    }
+
+    pub(crate) fn derived(&self, id: StackId) -> Option<&Derived> {
+        self.stored.derived.get(id)
+    }
+
+    /// The addresses of the PyTorch modules that the calling thread is in, innermost first.
+    #[inline]
+    pub(crate) fn called_modules(&self) -> impl Iterator<Item = usize> {
+        let mut frames = self.walker.python().and_then(PythonReader::frames);
+        std::iter::from_fn(move || frames.as_mut()?.next_module())
     }
 
     /// Whether only Python's frames were asked for, and no Python has been loaded yet.

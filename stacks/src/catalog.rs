@@ -6,13 +6,17 @@ use foldhash::HashMap;
 use gputrace_core::{Error, Frame, Phase, Place, Stack, StackId, Text, to_text};
 
 use crate::capture::Capturer;
+use crate::derived::Derived;
 use crate::frame::{FrameKind, ResolvedFrame};
 use crate::function_names::FunctionName;
+use crate::generated::GeneratedFiles;
 use crate::operator::{Operator, find_operator};
 use crate::resolve::Resolver;
 
 /// The frames only save work, so they are simply forgotten at this many.
 const MAX_CACHED_FRAMES: usize = 1 << 14;
+/// The frame between those of the forward pass and those of its backward work.
+const BACKWARD: &str = "(backward)";
 
 /// For the writer's thread: it reads files.
 pub struct Catalog {
@@ -21,6 +25,7 @@ pub struct Catalog {
     /// As many as the capturer has room for.
     stacks: HashMap<StackId, Option<Arc<Stack>>>,
     frames: HashMap<ResolvedFrame, DemangledFrame>,
+    generated: GeneratedFiles,
 }
 
 #[derive(Clone)]
@@ -32,7 +37,13 @@ pub(crate) struct DemangledFrame {
 
 impl Catalog {
     pub fn new(capturer: Capturer) -> Self {
-        Self { resolver: capturer.resolver(), capturer, stacks: HashMap::default(), frames: HashMap::default() }
+        Self {
+            resolver: capturer.resolver(),
+            capturer,
+            stacks: HashMap::default(),
+            frames: HashMap::default(),
+            generated: GeneratedFiles::default(),
+        }
     }
 
     /// `None` for a stack with no frames.
@@ -41,7 +52,10 @@ impl Catalog {
         if let Some(stack) = self.stacks.get(&id) {
             return stack.clone();
         }
-        let stack = self.resolve(id);
+        let stack = match self.capturer.clone().derived(id) {
+            Some(derived) => self.derive(derived),
+            None => self.resolve(id),
+        };
         self.stacks.insert(id, stack.clone());
         stack
     }
@@ -55,6 +69,28 @@ impl Catalog {
         self.capturer.problems()
     }
 
+    /// Backward work stands under the frames of its forward pass, in place of those that lead to the autograd engine.
+    #[cold]
+    fn derive(&mut self, derived: &Derived) -> Option<Arc<Stack>> {
+        let mut stack = self.get(derived.own).as_deref().cloned().unwrap_or_default();
+        let text = |name: &[u8]| if name.is_empty() { None } else { Some(to_text(name)) };
+        stack.operator = text(&derived.operator);
+        stack.autograd_node = text(&derived.autograd_node);
+        if stack.autograd_node.is_some() {
+            stack.phase = Some(Phase::Backward);
+        } else if stack.frames.iter().any(|frame| frame.line().is_some()) {
+            stack.phase.get_or_insert(Phase::Forward);
+        }
+        if let Some(forward) = derived.forward.and_then(|id| self.get(id)) {
+            let engine = stack.frames.iter().rposition(|frame| is_in_engine(frame)).map_or(0, |index| index + 1);
+            let marker = Frame { function: BACKWARD.into(), file: Text::default(), place: Place::Offset(0) };
+            // One node stands for all of a compiled graph, and not for the kernel that was running when it was noticed.
+            let callers = forward.frames.iter().take_while(|frame| !frame.is_generated());
+            stack.frames.splice(..engine, callers.cloned().chain([Arc::new(marker)]));
+        }
+        if stack.frames.is_empty() { None } else { Some(Arc::new(stack)) }
+    }
+
     #[cold]
     fn resolve(&mut self, id: StackId) -> Option<Arc<Stack>> {
         if self.frames.len() > MAX_CACHED_FRAMES {
@@ -62,7 +98,8 @@ impl Catalog {
         }
         let mut demangled = Vec::new();
         for frame in self.resolver.resolve(self.capturer.raw(id)?) {
-            demangled.push(self.frames.entry(frame).or_insert_with_key(demangle_frame).clone());
+            let name = |frame: &_| with_source_nodes(demangle_frame(frame), &mut self.generated);
+            demangled.push(self.frames.entry(frame).or_insert_with_key(name).clone());
         }
         if demangled.is_empty() {
             return None;
@@ -76,6 +113,20 @@ impl Catalog {
             autograd_node: operator.node.map(Text::from),
         }))
     }
+}
+
+fn is_in_engine(frame: &Frame) -> bool {
+    frame.function.starts_with("torch::autograd::Engine::") || &*frame.function == "_engine_run_backward"
+}
+
+fn with_source_nodes(mut named: DemangledFrame, generated: &mut GeneratedFiles) -> DemangledFrame {
+    if let Place::Line(line) = named.frame.place
+        && named.frame.is_generated()
+        && let Some(nodes) = generated.source_nodes(&named.frame.file, line)
+    {
+        Arc::make_mut(&mut named.frame).function = format!("{}{nodes}", Frame::SOURCE_NODES).into();
+    }
+    named
 }
 
 fn phase(operator: &Operator, frames: &[Arc<Frame>]) -> Option<Phase> {

@@ -15,14 +15,17 @@
 mod cache;
 mod capture;
 mod catalog;
+mod derived;
 mod elf;
 mod frame;
 mod function_names;
+mod generated;
 mod hidden;
 pub mod host;
 mod interner;
 mod memory;
 mod module;
+mod modules;
 mod native;
 mod operator;
 mod overloads;
@@ -34,5 +37,7 @@ mod walk;
 
 pub use capture::{Capturer, Options};
 pub use catalog::Catalog;
+pub use derived::Context;
 pub use frame::{FrameKind, LEFT_OUT, MAX_FRAMES, ResolvedFrame};
+pub use modules::{ModuleId, Modules};
 pub use resolve::Resolver;

@@ -66,6 +66,10 @@ impl Walker {
         }
         python.push_frames_below(usize::MAX, raw);
     }
+
+    pub fn walk_python(&self, raw: &mut RawStack) {
+        PythonCursor::new(self.python().and_then(PythonReader::frames)).push_frames_below(usize::MAX, raw);
+    }
 }
 
 /// The Python frames that are not in the raw stack yet.

@@ -78,7 +78,7 @@ fn on_hip() -> Option<Sandbox> {
     Some(sandbox.with("PROGRAMS", plugin.parent()?).with("GPU", gpu).with("ON", on))
 }
 
-fn on_each_gpu() -> Vec<Sandbox> {
+pub fn on_each_gpu() -> Vec<Sandbox> {
     let sandboxes = [
         on_mock(),
         #[cfg(feature = "rocm")]

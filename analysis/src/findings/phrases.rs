@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use gputrace_core::Text;
 
 use super::replay::{Model, Run};
-use crate::timeline::{NameId, ProcessTimeline};
+use crate::timeline::{LaunchSite, NameId, ProcessTimeline};
 use crate::trace::{ProcessTrace, Trace};
 use crate::{shortened, stats, wording};
 
@@ -63,7 +63,7 @@ pub fn source_line(timeline: &ProcessTimeline, line: Option<NameId>) -> Option<T
 /// Such as " in aten::mm", or nothing.
 pub fn caller(model: &Model<'_>, run: &Run) -> String {
     let site = model.site(run);
-    if let Some(operator) = model.process.timeline.stacks.stack(site.stack).and_then(|stack| stack.operator.as_ref()) {
+    if let Some(operator) = model.process.timeline.operator(site) {
         return format!(" in {}", shortened(operator, NAME_WIDTH));
     }
     let caller = site.thread.zip(run.op.launched()).and_then(|(id, at)| model.host.thread(id).place_at(at));
@@ -105,9 +105,10 @@ pub fn typical<T: Copy>(members: &[T], ns: impl Fn(T) -> u64) -> Option<T> {
     })
 }
 
-/// A typical run of the launch site whose runs take longest in all.
-pub fn chief<'a>(runs: &[&'a Run]) -> Option<&'a Run> {
-    let sites = groups(runs.iter().map(|&run| (run.op.site, run.op.duration_ns(), run)));
+/// A typical run of the launch site whose runs take longest in all, whatever their modules and shapes.
+pub fn chief<'a>(model: &Model<'_>, runs: &[&'a Run]) -> Option<&'a Run> {
+    let key = |site: &LaunchSite| (site.name, site.queue, site.thread, site.stack, site.source);
+    let sites = groups(runs.iter().map(|&run| (key(model.site(run)), run.op.duration_ns(), run)));
     typical(&sites.first()?.members, |run| run.op.duration_ns())
 }
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
-use gputrace_core::{Annotation, Detail, Slice, Text, Timestamp};
+use gputrace_core::{Annotation, Detail, Slice, Text, Timestamp, pytorch};
 
 use super::calls::RecentCalls;
 use crate::range_names;
@@ -54,6 +54,7 @@ impl RecentRanges {
         for slice in slices {
             if let (Detail::Range(annotation), Some(end)) = (&slice.detail, slice.end)
                 && annotation.domain.as_deref() != Some(Annotation::OPERATOR)
+                && !pytorch::is_own_range(&slice.name)
             {
                 self.add_range(RecentRange { name: slice.name.clone(), start: slice.start, end });
             }

@@ -8,7 +8,7 @@ use super::durations::Durations;
 use super::work::WorkTotals;
 use crate::stats;
 use crate::steady_state::Part;
-use crate::timeline::{CompactOp, LaunchSite, OpClass};
+use crate::timeline::{CompactOp, LaunchSite, OpClass, Series};
 
 /// One process on one GPU. Compute, exposed communication, exposed copies and idle add up to the span, which leaves out
 /// the time between windows.
@@ -31,6 +31,9 @@ pub struct DeviceReport {
     /// The share of communication time during which something was computed too.
     pub comm_overlap_pct: f64,
     pub peak_memory_bytes: u64,
+    /// The most that PyTorch's allocator had given to tensors, and the most that it had taken from the driver.
+    pub peak_allocated_bytes: Option<u64>,
+    pub peak_reserved_bytes: Option<u64>,
     /// From the start of a launch to the start of its work. `None` if no launch was traced, and in a sampled trace,
     /// where timing a launch delays it.
     pub launch_delay_median_ns: Option<u64>,
@@ -54,6 +57,8 @@ impl DeviceReport {
         stats::add(&mut self.comm_ns, other.comm_ns);
         self.comm_overlap_pct = 100.0 * (self.comm_ns - self.exposed_comm_ns) as f64 / self.comm_ns.max(1) as f64;
         self.peak_memory_bytes = self.peak_memory_bytes.max(other.peak_memory_bytes);
+        self.peak_allocated_bytes = self.peak_allocated_bytes.max(other.peak_allocated_bytes);
+        self.peak_reserved_bytes = self.peak_reserved_bytes.max(other.peak_reserved_bytes);
     }
 }
 
@@ -124,6 +129,8 @@ impl DeviceTime {
         let comm_ns = self.communication.ns;
         let exposed_comm_ns = self.kernels.ns - self.compute.ns;
         let memory = timeline.memory.get(&id).into_iter().flatten();
+        let allocator = timeline.allocators.0.get(&id);
+        let peak = |series: &Series| series.iter().map(|&(_, bytes)| bytes).max();
         DeviceReport {
             pid: process.info.process.pid,
             rank: process.info.process.rank,
@@ -140,6 +147,8 @@ impl DeviceTime {
             comm_ns,
             comm_overlap_pct: 100.0 * (comm_ns - exposed_comm_ns) as f64 / comm_ns.max(1) as f64,
             peak_memory_bytes: memory.map(|&(_, bytes)| bytes).max().unwrap_or(0),
+            peak_allocated_bytes: allocator.and_then(|one| peak(&one.allocated)),
+            peak_reserved_bytes: allocator.and_then(|one| peak(&one.reserved)),
             launch_delay_median_ns: self.launch_delay(50),
             launch_delay_p99_ns: self.launch_delay(99),
         }

@@ -1,14 +1,18 @@
 //! What `gputrace report` says. The field names are the keys of its JSON.
 
 mod causes;
+mod cost;
 pub(crate) mod counters;
 mod devices;
 mod durations;
 mod ending;
+mod holders;
 mod idle;
 pub(crate) mod job;
+mod modules;
 mod operators;
 mod part;
+mod shapes;
 mod slow_steps;
 mod totals;
 mod whole_run;
@@ -23,12 +27,16 @@ use crate::trace::{ProcessTrace, Trace};
 use crate::{Finding, PathStyle, Verdict};
 use causes::CauseTotals;
 pub use causes::{Cause, CauseKind, CauseTotal};
+pub use cost::GpuCost;
 pub use devices::DeviceReport;
 pub use ending::LastCall;
+pub use holders::HoldersReport;
 pub use idle::Gap;
+pub use modules::{LayerReport, ModuleReport};
 use operators::Request;
-pub use operators::{GpuCost, OperatorPart, OperatorReport, StackReport};
+pub use operators::{OperatorPart, OperatorReport, StackReport};
 use part::{ProcessPart, for_each_on_all_cores};
+pub use shapes::ShapeReport;
 pub use slow_steps::{SlowStep, StepsReport};
 use totals::Sums;
 pub use totals::{RangeReport, Totals};
@@ -61,6 +69,8 @@ pub struct Report {
     #[serde(flatten)]
     pub job: job::JobReport,
     pub counters: Vec<counters::CounterReport>,
+    /// With stacks, which lines held the memory of PyTorch's allocator.
+    pub memory_holders: Vec<HoldersReport>,
     /// Of the whole trace.
     #[serde(flatten)]
     pub totals: Totals,
@@ -142,6 +152,7 @@ impl Report {
         ending::add_missing_ranges(&process, &mut self.verdict);
         self.open_calls.extend(ending::open_calls(&process));
         self.last_launches.extend(ending::last_launches(&process));
+        self.memory_holders.extend(holders::report(&process, began));
         self.calls += process.timeline.call_count;
         self.ranges += process.timeline.range_count;
         for notice in &process.info.notices {

@@ -7,10 +7,12 @@ use foldhash::HashMap;
 use gputrace_core::{Phase, Text};
 use serde::Serialize;
 
+use super::cost::GpuCost;
+use super::modules::{ModuleReport, ModuleTotals};
 use crate::attribution::{Attribution, Caller, PathStyle};
 use crate::steady_state::Part;
 use crate::timeline::{CompactOp, NameId, ProcessTimeline};
-use crate::{CounterValue, Trace, stats};
+use crate::{CounterValue, Trace};
 
 /// What a report is to total beyond the usual.
 #[derive(Clone, Default)]
@@ -18,34 +20,6 @@ pub struct Request {
     pub stacks: Option<PathStyle>,
     /// The hardware counter to total by operator and by stack, in place of time.
     pub counter: Option<String>,
-}
-
-/// What some GPU operations took.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct GpuCost {
-    pub gpu_ns: u64,
-    pub gpu_ops: u64,
-    /// The one that was asked for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub counter: Option<CounterValue>,
-}
-
-impl GpuCost {
-    pub fn add(&mut self, more: Self) {
-        stats::add(&mut self.gpu_ns, more.gpu_ns);
-        self.gpu_ops += more.gpu_ops;
-        if let Some(more) = more.counter {
-            self.counter = Some(self.counter.map_or(more, |own| own.plus(more)));
-        }
-    }
-
-    /// What costs are ranked by: the counter if it adds up, and otherwise time.
-    pub fn size(&self) -> u64 {
-        match self.counter {
-            Some(counter) if counter.is_a_count() => counter.value() as u64,
-            _ => self.gpu_ns,
-        }
-    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -81,6 +55,7 @@ type Parts = BTreeMap<(Option<Phase>, Option<Text>), GpuCost>;
 pub struct CallerTotals {
     operators: BTreeMap<Option<Text>, Parts>,
     paths: BTreeMap<Vec<Text>, GpuCost>,
+    modules: ModuleTotals,
 }
 
 impl CallerTotals {
@@ -91,11 +66,15 @@ impl CallerTotals {
             for_each_cost(part, counter, None, |caller, _, cost| {
                 let parts = totals.operators.entry(caller.operator_name().cloned()).or_default();
                 parts.entry((caller.phase, caller.autograd_node.clone())).or_default().add(cost);
+                totals.modules.add(caller.module.as_ref(), caller.phase, cost);
             });
         } else {
             let unknown = totals.operators.entry(None).or_default().entry((None, None)).or_default();
             for cost in part.ops.iter().filter_map(|&op| cost(&part.process.timeline, op, counter)) {
                 unknown.add(cost);
+            }
+            if unknown.gpu_ops > 0 {
+                totals.modules.add(None, None, *unknown);
             }
         }
         totals.operators.retain(|_, parts| parts.values().any(|cost| cost.gpu_ops > 0));
@@ -118,13 +97,14 @@ impl CallerTotals {
                 own.entry(key).or_default().add(cost);
             }
         }
+        self.modules.merge(other.modules);
         for (path, cost) in other.paths {
             self.paths.entry(path).or_default().add(cost);
         }
     }
 
     /// Each by falling cost. There are no operators if nothing has one.
-    pub fn finish(self) -> (Vec<OperatorReport>, Vec<StackReport>) {
+    pub fn finish(self) -> (Vec<OperatorReport>, Vec<StackReport>, Vec<ModuleReport>) {
         let mut operators = Vec::new();
         if self.operators.keys().any(Option::is_some) {
             operators.extend(self.operators.into_iter().map(|(name, parts)| operator(name, parts)));
@@ -132,7 +112,7 @@ impl CallerTotals {
         operators.sort_by_key(|operator| Reverse(operator.cost.size()));
         let mut stacks = Vec::from_iter(self.paths.into_iter().map(|(path, cost)| StackReport { path, cost }));
         stacks.sort_by_key(|stack| Reverse(stack.cost.size()));
-        (operators, stacks)
+        (operators, stacks, self.modules.finish())
     }
 }
 

@@ -7,7 +7,9 @@ use gputrace_core::Text;
 use serde::Serialize;
 
 use super::devices::{self, DeviceReport};
+use super::modules::ModuleReport;
 use super::operators::{CallerTotals, OperatorReport, Request, StackReport};
+use super::shapes::{ShapeReport, ShapeTotals};
 use super::work::{CopyTotal, KernelReport, Overall, Tables, WorkTotals};
 use crate::steady_state::Part;
 use crate::{range_work, stats};
@@ -29,6 +31,8 @@ pub struct Totals {
     pub copies: Vec<CopyTotal>,
     pub by_range: Vec<RangeReport>,
     pub by_op: Vec<OperatorReport>,
+    pub by_module: Vec<ModuleReport>,
+    pub by_shape: Vec<ShapeReport>,
     /// Only on request, for its size.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by_stack: Option<Vec<StackReport>>,
@@ -63,6 +67,7 @@ pub struct Sums {
     work: WorkTotals,
     ranges: BTreeMap<Text, RangeReport>,
     callers: CallerTotals,
+    shapes: ShapeTotals,
 }
 
 impl Sums {
@@ -76,6 +81,7 @@ impl Sums {
             devices: devices::report(part),
             work,
             callers: CallerTotals::of(part, request),
+            shapes: ShapeTotals::of(part),
             ..Self::default()
         };
         sums.add_ranges(part);
@@ -140,6 +146,7 @@ impl Sums {
             self.add_range(RangeReport { name, ..range });
         }
         self.callers.merge(other.callers);
+        self.shapes.merge(other.shapes);
     }
 
     /// Each table by falling GPU time.
@@ -151,7 +158,8 @@ impl Sums {
         let gpu_error_ns = error.total_ns().max(gpu_ns - total_ns);
         let mut by_range = Vec::from_iter(self.ranges.into_iter().map(|(name, total)| RangeReport { name, ..total }));
         by_range.sort_by_key(|range| Reverse((range.gpu_ns, range.host_ns)));
-        let (by_op, by_stack) = self.callers.finish();
+        let (by_op, by_stack, by_module) = self.callers.finish();
+        let by_shape = self.shapes.finish();
         let by_stack = request.stacks.map(|_| by_stack);
         Totals {
             gpu_ns,
@@ -164,6 +172,8 @@ impl Sums {
             copies,
             by_range,
             by_op,
+            by_module,
+            by_shape,
             by_stack,
         }
     }

@@ -6,6 +6,8 @@ mod names;
 mod ranges;
 mod startup;
 
+use gputrace_core::pytorch;
+
 use crate::range_names;
 use crate::timed_windows::TimedWindows;
 use crate::timeline::ProcessTimeline;
@@ -49,7 +51,10 @@ enum Found<'a> {
 
 fn search<'a>(timeline: &ProcessTimeline, windows: &TimedWindows, families: &'a [Family]) -> Option<Found<'a>> {
     let first = |may_be: &dyn Fn(&Family) -> bool, is: &dyn Fn(&Marked<'_>) -> bool| {
-        let tried = families.iter().filter(|family| family.count > 1 && may_be(family)).take(FAMILIES_TRIED);
+        let tried = families
+            .iter()
+            .filter(|family| family.count > 1 && !pytorch::is_own_range(&family.name) && may_be(family))
+            .take(FAMILIES_TRIED);
         tried.filter_map(|family| Marked::new(timeline, windows, family)).find(is).map(Found::Marked)
     };
     if let Some(called_a_step) = first(&Family::is_called_a_step, &|marked| marked.held >= LEAST_HELD) {

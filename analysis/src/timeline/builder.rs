@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
+use gputrace_core::pytorch::{self, out_of_memory};
 use gputrace_core::{
     Annotation, Batch, Call, CallClass, Category, Collective, Detail, Gauge, LaunchIndex, MemoryKind, OpKind, Queue,
     Slice, Text, ThreadId, Timed, Unsampled, Value, holds_stream, is_collective,
 };
 
 use super::copy_kernels;
+use super::origins::{OriginIndex, OriginTableBuilder};
 use super::stack_table::StackTableBuilder;
 use super::{
     CompactOp, CopyKind, FailedAllocation, LaunchSite, NO_LAUNCH, NameId, OpClass, OpSource, ProcessTimeline, Span,
@@ -29,6 +31,7 @@ struct SiteKey {
     is_first_of_launch: bool,
     stack: StackIndex,
     source: OpSource,
+    origin: OriginIndex,
     names_a_collective: bool,
     size: Size,
     /// What its call said of an operation that was not timed.
@@ -51,6 +54,7 @@ pub struct TimelineBuilder {
     timeline: ProcessTimeline,
     launches: LaunchIndex<Launch>,
     stacks: StackTableBuilder,
+    origins: OriginTableBuilder,
     site_ids: HashMap<(NameId, SiteKey), u32>,
     open: Vec<Slice>,
     last_ns: u64,
@@ -87,6 +91,9 @@ impl TimelineBuilder {
         }
         self.launches.end_batch();
         self.stacks.end_batch();
+        for sample in &batch.samples {
+            self.timeline.allocators.add_sample(sample);
+        }
         for sample in batch.samples.iter().filter(|sample| sample.gauge == Gauge::Memory) {
             let samples = self.timeline.memory.entry(sample.device).or_default();
             if samples.last().is_none_or(|&(_, bytes)| bytes != sample.value as u64) {
@@ -113,7 +120,9 @@ impl TimelineBuilder {
             samples.sort_by_key(|&(at, _)| at);
         }
         timeline.code_loads.sort_unstable();
+        timeline.allocators.sort();
         timeline.sort_ops();
+        self.origins.finish(&mut timeline);
         timeline
     }
 
@@ -140,6 +149,7 @@ impl TimelineBuilder {
             is_first_of_launch: op.arrow,
             stack: launch.map_or(StackIndex::NONE, |launch| launch.stack),
             source,
+            origin: self.origins.add(&slice.args),
             names_a_collective: Collective::is_in(&slice.args),
             size: if self.timeline.is_sampled() { Size::of_op(op.kind) } else { Size::default() },
             unsampled: None,
@@ -182,6 +192,7 @@ impl TimelineBuilder {
             is_first_of_launch: true,
             stack: self.stacks.add_stack(call.stack.as_ref(), &mut self.timeline.names),
             source: OpSource::Direct,
+            origin: self.origins.add(&slice.args),
             names_a_collective: false,
             size: Size::of_launch(work, call.bytes),
             // Kernels of one size class share a site.
@@ -224,29 +235,43 @@ impl TimelineBuilder {
                     self.timeline.spans.push(span);
                 }
             }
-            Detail::Range(annotation) => {
-                self.timeline.range_count += 1;
-                let domain = annotation.domain.as_deref();
-                let kind = if domain == Some(Annotation::OPERATOR) { SpanKind::Operator } else { SpanKind::Range };
-                let Some(span) = self.span(slice, kind) else { return };
-                if domain == Some(Annotation::PYTHON) {
-                    self.timeline.frames.push(span);
-                } else {
-                    self.timeline.spans.push(span);
-                }
-            }
+            Detail::Range(annotation) => self.add_range(slice, annotation.domain.as_deref()),
             Detail::Mark(_) => {
                 self.timeline.range_count += 1;
-                // As torch.profiler notes it.
-                if &*slice.name == "[OutOfMemory]" {
-                    let bytes = slice.args.get("Bytes").and_then(Value::as_u64);
+                if &*slice.name == out_of_memory::NAME {
+                    let bytes = slice.args.get(out_of_memory::BYTES).and_then(Value::as_u64);
                     self.add_failed_allocation(slice, bytes, StackIndex::NONE);
                 }
             }
             Detail::Other { category: Category::Overhead } if is_code_load(&slice.name) => {
                 self.timeline.code_loads.push(slice.start.0);
             }
+            Detail::Other { category: Category::Resource } => self.timeline.allocators.add_snapshot(slice),
             _ => {}
+        }
+    }
+
+    #[inline]
+    fn add_range(&mut self, slice: &Slice, domain: Option<&str>) {
+        self.timeline.range_count += 1;
+        let label = pytorch::parse_nvtx(if domain.is_none() { &slice.name } else { "" });
+        let renamed;
+        let mut slice = slice;
+        if domain.is_none() && label.name.len() < slice.name.len() {
+            renamed = Slice { name: label.name.into(), ..slice.clone() };
+            slice = &renamed;
+        }
+        let is_operator = label.is_operator || domain == Some(Annotation::OPERATOR);
+        let Some(span) = self.span(slice, if is_operator { SpanKind::Operator } else { SpanKind::Range }) else {
+            return;
+        };
+        if domain == Some(Annotation::PYTHON) {
+            self.timeline.frames.push(span);
+        } else {
+            self.timeline.spans.push(span);
+        }
+        if is_operator {
+            self.origins.add_operator(&span, &slice.name, &slice.args, label.sizes);
         }
     }
 
@@ -257,6 +282,7 @@ impl TimelineBuilder {
             end: start + slice.duration_ns(),
             bytes,
             stack,
+            device: slice.args.get(out_of_memory::DEVICE).and_then(|device| device.as_u64()?.try_into().ok()),
         });
     }
 
@@ -278,7 +304,7 @@ impl TimelineBuilder {
     fn site_id(&mut self, text: &Text, key: SiteKey, is_communication: impl FnOnce() -> bool) -> u32 {
         let name = self.timeline.names.id(text);
         *self.site_ids.entry((name, key)).or_insert_with(|| {
-            let SiteKey { category, copy, queue, thread, is_first_of_launch, stack, source, size, .. } = key;
+            let SiteKey { category, copy, queue, thread, is_first_of_launch, stack, source, origin, size, .. } = key;
             let (category, copy) = match copy_kernels::recognise(text) {
                 Some((real, direction)) if category == Category::Kernel => (real, direction.map(|to| (to, false))),
                 _ => (category, copy),
@@ -298,6 +324,7 @@ impl TimelineBuilder {
                 is_first_of_launch,
                 stack,
                 source,
+                origin,
                 waiter: None,
                 size,
                 is_unsampled: key.unsampled.is_some(),

@@ -1,8 +1,10 @@
 //! One process's trace, reduced to what the answers need: 28 bytes for each GPU operation.
 
+mod allocator;
 mod builder;
 mod copy_kernels;
 mod names;
+mod origins;
 mod parking;
 mod samples;
 mod stack_table;
@@ -11,12 +13,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use gputrace_core::{CallClass, Category, Counters, Direction, Queue, ThreadId, Timed};
+use gputrace_core::{CallClass, Category, Counters, Direction, Queue, Text, ThreadId, Timed};
 
 use crate::estimator::{Size, Stratum};
+use allocator::Allocators;
+pub use allocator::{Holder, Series, Snapshot, bytes_at};
 pub use builder::TimelineBuilder;
 pub use names::NameId;
 use names::NameTable;
+use origins::OriginTable;
+pub use origins::{Origin, OriginIndex};
 use parking::Parked;
 pub use parking::ParkingFile;
 pub use samples::{Barrier, Evidence, Samples, SiteEstimate};
@@ -45,6 +51,7 @@ pub struct LaunchSite {
     /// Of its launch.
     pub stack: StackIndex,
     pub source: OpSource,
+    pub origin: OriginIndex,
     /// The thread that seems to have waited for the one that launched it.
     pub waiter: Option<ThreadId>,
     /// Sizes are told apart only in a sampled trace.
@@ -115,6 +122,8 @@ pub struct FailedAllocation {
     pub end: u64,
     pub bytes: Option<u64>,
     pub stack: StackIndex,
+    /// Known only of a request to PyTorch's allocator.
+    pub device: Option<u32>,
 }
 
 #[derive(Default)]
@@ -122,6 +131,7 @@ pub struct ProcessTimeline {
     pub names: NameTable,
     pub sites: Vec<LaunchSite>,
     pub stacks: StackTable,
+    pub origins: OriginTable,
     /// By start.
     pub ops: Vec<CompactOp>,
     /// By start, parents first.
@@ -136,6 +146,7 @@ pub struct ProcessTimeline {
     pub stream_holds: BTreeMap<Queue, Vec<(u64, NameId)>>,
     /// For each device, the bytes that the process holds from each time on.
     pub memory: BTreeMap<u32, Vec<(u64, u64)>>,
+    pub allocators: Allocators,
     pub failed_allocations: Vec<FailedAllocation>,
     /// When the driver compiled or loaded code, in order.
     pub code_loads: Vec<u64>,
@@ -157,6 +168,17 @@ impl ProcessTimeline {
     #[inline]
     pub fn site(&self, op: CompactOp) -> &LaunchSite {
         &self.sites[op.site as usize]
+    }
+
+    /// That of its origin, or else of the stack that launched or captured it.
+    pub fn operator(&self, site: &LaunchSite) -> Option<&Text> {
+        let stack = match site.source {
+            OpSource::Direct => site.stack,
+            OpSource::UnknownNode => StackIndex::NONE,
+            OpSource::Captured(index) => self.stacks.captures[index as usize].stack,
+        };
+        let own = self.origins.get(site.origin).and_then(|origin| origin.operator.as_ref());
+        own.or_else(|| self.stacks.stack(stack)?.operator.as_ref())
     }
 
     pub fn is_sampled(&self) -> bool {

@@ -85,7 +85,7 @@ struct State {
 /// Graphs and nodes are given by their handles, which must be live.
 pub struct CaptureTracker {
     takes_stacks: bool,
-    /// With stacks, or once a collective has been captured.
+    /// With stacks, or once a collective or an operation of XLA's has been captured.
     has_captures: AtomicBool,
     takes_names: AtomicBool,
     facts: Arc<Facts>,
@@ -129,7 +129,7 @@ impl CaptureTracker {
 
     pub fn node_created(&self, node: usize) {
         let thread = ThreadId::current();
-        if (self.takes_stacks || gputrace_frameworks::nccl::is_launching())
+        if (self.takes_stacks || gputrace_frameworks::describes_nodes())
             && let Some(id) = self.id_of(node)
             && !lock(&self.state).copying.contains_key(&thread)
             && lock(&self.state).captures.get(&id).is_none()

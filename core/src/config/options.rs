@@ -17,6 +17,8 @@ pub struct Config {
     /// `None` to time every launch.
     pub sampling: Option<Sampling>,
     pub stacks: Option<StackMode>,
+    /// Record the shapes and types of the inputs of PyTorch's operators.
+    pub shapes: bool,
     /// How long a thread is away from the GPU before its stack is sampled.
     pub host_samples: Option<Duration>,
     pub flush_period: Duration,
@@ -51,6 +53,7 @@ impl Default for Config {
             graphs: GraphMode::Nodes,
             sampling: None,
             stacks: None,
+            shapes: false,
             host_samples: Some(super::HOST_SAMPLE_PERIOD),
             flush_period: Duration::from_millis(100),
             sync_before_stop: false,

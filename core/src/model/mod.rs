@@ -18,6 +18,7 @@ mod host_sample;
 mod ids;
 mod loss;
 mod packed_args;
+pub mod pytorch;
 mod replayed;
 mod sampled;
 mod slice;
@@ -25,6 +26,7 @@ mod stack;
 mod text;
 mod time;
 mod window;
+pub mod xla;
 
 pub use args::{Args, Value};
 pub use batch::{Batch, Gauge, Library, OpenSlice, Owner, Process, Sample};

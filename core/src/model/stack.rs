@@ -45,6 +45,11 @@ pub enum Place {
 }
 
 impl Frame {
+    /// What the `function` of a generated frame begins with, if its source nodes stand there.
+    pub const SOURCE_NODES: &str = "compiled from ";
+    /// The ownership of Python code in an installed package.
+    const LIBRARY: u8 = 4;
+
     pub fn file_name(&self) -> &str {
         self.file.rsplit('/').next().unwrap_or_default()
     }
@@ -55,6 +60,17 @@ impl Frame {
         Some(format!("{}:{line}", self.file_name()))
     }
 
+    /// Whether it is in a file that torch.compile wrote. Those are named by a hash, wherever the cache is.
+    pub fn is_generated(&self) -> bool {
+        let hash = self.file_name().strip_prefix('c').and_then(|name| name.strip_suffix(".py")).unwrap_or_default();
+        hash.len() == 51 && hash.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'2'..=b'7'))
+    }
+
+    /// For a generated frame that calls a kernel, the nodes of the traced graph from which that was made.
+    pub fn source_nodes(&self) -> Option<&str> {
+        self.function.strip_prefix(Self::SOURCE_NODES)
+    }
+
     /// How likely it is that the user wrote it. Any of Python's frames ranks above any native one.
     fn ownership(&self) -> u8 {
         let is_under = |folders: &[&str]| folders.iter().any(|folder| self.file.contains(folder));
@@ -63,7 +79,8 @@ impl Frame {
             Place::Offset(_) if self.file_name().contains(".so") => 1,
             Place::Offset(_) => 2,
             Place::Line(_) if is_under(&["-packages/torch/", "-packages/triton/", "<frozen "]) => 3,
-            Place::Line(_) if is_under(&["-packages/"]) => 4,
+            Place::Line(_) if self.is_generated() || self.file.starts_with("<eval_with_key>") => 3,
+            Place::Line(_) if is_under(&["-packages/"]) => Self::LIBRARY,
             Place::Line(_) if is_under(&["/lib/python3", "/lib64/python3"]) => 3,
             Place::Line(_) => 5,
         }
@@ -91,7 +108,31 @@ impl Stack {
     /// Where a person would look first: `train.py:212`, or in native code the function.
     pub fn line(&self) -> Option<Text> {
         let frame = self.own_frames().next_back()?;
-        Some(frame.line().map_or_else(|| frame.function.clone(), Into::into))
+        match frame.line() {
+            Some(line) => Some(line.into()),
+            // The autograd engine's threads have only PyTorch's own functions.
+            None if self.phase == Some(Phase::Backward) && frame.file_name().contains(".so") => None,
+            None => Some(frame.function.clone()),
+        }
+    }
+
+    /// [`Self::own_frames`], with those of libraries other than PyTorch, where a model's code may be.
+    pub fn model_frames(&self) -> impl DoubleEndedIterator<Item = &Frame> {
+        let least = self.frames.iter().map(|frame| frame.ownership().min(Frame::LIBRARY)).max();
+        self.frames.iter().map(Arc::as_ref).filter(move |frame| Some(frame.ownership()) >= least)
+    }
+
+    pub fn source_nodes(&self) -> Option<&str> {
+        self.frames.iter().rev().find_map(|frame| frame.source_nodes())
+    }
+
+    /// A Triton kernel that no operator launched is an operator itself, as torch.profiler has it for Inductor's.
+    pub fn operator_of<'a>(&'a self, kernel: &'a Text) -> Option<&'a Text> {
+        let is_triton = || {
+            let innermost = self.frames.iter().rfind(|frame| matches!(frame.place, Place::Line(_)));
+            kernel.starts_with("triton_") || innermost.is_some_and(|frame| frame.file.contains("-packages/triton/"))
+        };
+        self.operator.as_ref().or_else(|| is_triton().then_some(kernel))
     }
 }
 

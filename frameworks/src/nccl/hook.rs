@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use gputrace_core::{
-    ApiCall, ApiReturn, ArgsOf, CallClass, CaptureId, Collective, Collector, Config, DriverHook, Event, HostEvent,
-    PackedArgs, Sinks, StackId, ThreadId, Timestamp,
+    ApiCall, ApiReturn, ArgsOf, CallClass, CaptureId, Collective, Collector, DriverHook, Event, HostEvent, PackedArgs,
+    Sinks, ThreadId, Timestamp,
 };
 
 use super::calls;
@@ -12,15 +12,12 @@ use super::calls;
 struct CollectiveHook {
     inner: Arc<dyn DriverHook>,
     collector: Arc<dyn Collector>,
-    /// With stacks, the inner hook reports each node itself.
-    reports_nodes: bool,
 }
 
 /// Call after any other hook has been added.
-pub fn describe_launches(config: &Config, sinks: &mut Sinks) {
+pub fn describe_launches(sinks: &mut Sinks) {
     let inner = sinks.hook.clone();
-    sinks.hook =
-        Arc::new(CollectiveHook { inner, collector: sinks.collector.clone(), reports_nodes: config.stacks.is_none() });
+    sinks.hook = Arc::new(CollectiveHook { inner, collector: sinks.collector.clone() });
 }
 
 impl CollectiveHook {
@@ -48,15 +45,10 @@ impl DriverHook for CollectiveHook {
     }
 
     fn captured(&self, thread: ThreadId, at: Timestamp, id: CaptureId) {
-        let collective = calls::for_node();
-        if let Some(collective) = &collective {
-            // Like a mark's, they go ahead of the event.
+        if let Some(collective) = &calls::for_node() {
+            // Like a mark's, they go ahead of the event, which an inner hook records.
             self.record(thread, at, ArgsOf::Mark, collective);
         }
         self.inner.captured(thread, at, id);
-        if self.reports_nodes && collective.is_some() {
-            let what = HostEvent::Captured { id, stack: StackId(0) };
-            self.collector.record(&Event::Host { thread, at, what });
-        }
     }
 }

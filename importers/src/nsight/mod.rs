@@ -5,7 +5,6 @@ mod calls;
 mod machine;
 mod nccl;
 mod nvtx;
-mod operators;
 mod payloads;
 mod processes;
 mod work;

@@ -1,9 +1,8 @@
 //! NVTX's ranges and marks, and the names that it gives to domains and threads.
 
 use foldhash::HashMap;
-use gputrace_core::{Annotation, Args, Detail, Owner, Payload, Text, Track};
+use gputrace_core::{Annotation, Args, Detail, Owner, Payload, Text, Track, pytorch};
 
-use super::operators;
 use super::payloads::Schemas;
 use super::processes::{Processes, thread};
 use crate::sqlite::{Database, Field, Lookup, Table};
@@ -66,7 +65,7 @@ pub fn read(database: &Database<'_>, strings: &mut Lookup<'_>, processes: &mut P
             let end = if let Kind::Mark = kind { start } else { end.time().unwrap_or(NEVER) };
             let registered = strings.get(text_id.integer());
             let text = text.bytes().map(String::from_utf8_lossy);
-            let label = operators::parse(text.as_deref().or(registered.as_deref()).unwrap_or("unnamed range"));
+            let label = pytorch::parse_nvtx(text.as_deref().or(registered.as_deref()).unwrap_or("unnamed range"));
             let domain = match domain.u64() {
                 _ if label.is_operator => Some(&operator),
                 0 => None,

@@ -7,6 +7,8 @@ pub struct MemorySample {
     pub at: i64,
     pub device: u32,
     pub bytes: u64,
+    /// The part that PyTorch's allocator has given out.
+    pub allocated: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -27,7 +29,7 @@ pub fn memory_in_use(mut changes: Vec<MemoryChange>) -> Vec<MemorySample> {
         let at_address = live.entry(address).or_default();
         let Some((device, bytes)) = allocation.or_else(|| at_address.pop()) else { continue };
         at_address.extend(allocation);
-        let sample = latest.entry(device).or_insert(MemorySample { at: i64::MIN, device, bytes: 0 });
+        let sample = latest.entry(device).or_insert(MemorySample { at: i64::MIN, device, bytes: 0, allocated: None });
         // Two values at one time could be shown in either order.
         sample.at = at.max(sample.at + 1);
         sample.bytes =

@@ -153,7 +153,12 @@ impl Staging {
             batch.open.push(OpenSlice { slice, range: None });
         }
         while let Some(sample) = self.memory.pop_if(|sample| sample.at <= until) {
-            batch.samples.push(Sample::memory(sample.device, self.time(sample.at), sample.bytes));
+            let held = Sample::memory(sample.device, self.time(sample.at), sample.bytes);
+            if let Some(bytes) = sample.allocated {
+                let gauge = gputrace_core::Gauge::Named(gputrace_core::pytorch::ALLOCATED.into());
+                batch.samples.push(Sample { gauge, value: bytes as f64, ..held });
+            }
+            batch.samples.push(held);
         }
         for owner in Owner::all_in(&batch.slices) {
             if let Some(name) = self.owners.get(&owner) {

@@ -35,7 +35,7 @@ pub fn is_internal(event: &Event<'_, '_>) -> bool {
 /// The bytes in use. The file does not say how many the allocator holds, which is usually most of the GPU.
 pub fn memory(event: &Event<'_, '_>) -> Option<MemorySample> {
     let device = event.text("allocator_name")?.strip_prefix("GPU_")?.strip_suffix("_bfc")?.parse().ok()?;
-    Some(MemorySample { at: event.start_ns, device, bytes: event.number("bytes_allocated")? })
+    Some(MemorySample { at: event.start_ns, device, bytes: event.number("bytes_allocated")?, allocated: None })
 }
 
 /// Its name and what it is.

@@ -3,13 +3,11 @@
 
 use std::sync::Arc;
 
-use gputrace_core::{
-    Args, Capture, Collective, CollectiveOp, Frame, OpKind, Phase, Place, Stack, Text, Value, to_text,
-};
+use gputrace_core::pytorch::origin;
+use gputrace_core::{Args, Capture, Collective, CollectiveOp, Frame, OpKind, Place, Stack, Value, to_text, xla};
 
 use super::event::Event;
 
-const MAX_SCOPES: usize = 64;
 const COLLECTIVES: [(&str, CollectiveOp); 7] = [
     ("all-reduce", CollectiveOp::AllReduce),
     ("all-gather", CollectiveOp::AllGather),
@@ -55,7 +53,7 @@ pub fn capture(
     let op_name = op_name.and_then(|names| names.split(';').next());
 
     if let Some(op_name) = op_name {
-        args.set("scope".into(), Value::Text(to_text(op_name.as_bytes())));
+        args.set(origin::SCOPE.into(), Value::Text(to_text(op_name.as_bytes())));
     }
     if let Some(source) = &source {
         args.set("hlo_op".into(), Value::Text(to_text(source.instruction.as_bytes())));
@@ -72,46 +70,7 @@ pub fn capture(
         let file = to_text(event.text("hlo_module").unwrap_or("graph").as_bytes());
         frames.push(Arc::new(Frame { function: operator.clone(), file, place: Place::Offset(0) }));
     }
-    let stack = Stack { frames, operator: Some(operator), autograd_node: None, phase: op_name.and_then(phase) };
-    Some(Arc::new(Capture { ranges: scopes(op_name.unwrap_or_default()), stack: Some(Arc::new(stack)) }))
-}
-
-/// All parts but the last, which is the operation. A slash in brackets divides nothing.
-fn scopes(op_name: &str) -> Vec<Text> {
-    let mut scopes = Vec::new();
-    let mut start = 0;
-    let mut depth = 0u32;
-    for (index, letter) in op_name.char_indices() {
-        match letter {
-            '(' | '[' => depth += 1,
-            ')' | ']' => depth = depth.saturating_sub(1),
-            '/' if depth == 0 => {
-                if index > start && scopes.len() < MAX_SCOPES {
-                    scopes.push(to_text(&op_name.as_bytes()[start..index]));
-                }
-                start = index + 1;
-            }
-            _ => {}
-        }
-    }
-    scopes
-}
-
-fn phase(op_name: &str) -> Option<Phase> {
-    if op_name.contains("transpose(") || op_name.contains("gradient_tape/") {
-        Some(Phase::Backward)
-    } else if op_name.contains("jvp(") {
-        Some(Phase::Forward)
-    } else {
-        None
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_name_is_divided_outside_its_brackets() {
-        let scopes = super::scopes("jit(f)/jvp(a/b)//layer/pad[config=((0/1),)]");
-        assert_eq!(scopes, ["jit(f)".into(), "jvp(a/b)".into(), "layer".into()]);
-    }
+    let stack = Stack { frames, operator: Some(operator), autograd_node: None, phase: op_name.and_then(xla::phase) };
+    let ranges = xla::scopes(op_name.unwrap_or_default()).iter().map(|scope| to_text(scope.as_bytes())).collect();
+    Some(Arc::new(Capture { ranges, stack: Some(Arc::new(stack)) }))
 }

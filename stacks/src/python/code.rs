@@ -54,6 +54,21 @@ impl<M: Memory> Code<'_, M> {
         Function { name: text(self.layout.code_name), file: text(self.layout.code_file) }
     }
 
+    /// `name` and `file` are how its own two end.
+    #[inline]
+    pub fn is(&self, name: &str, file: &str) -> bool {
+        let ends_with = |offset, end: &str| {
+            let (bytes, width) = characters(self.memory, self.layout, self.pointer(offset));
+            // A folder's name may take wider characters.
+            if width == 1 {
+                bytes.ends_with(end.as_bytes())
+            } else {
+                text(self.memory, self.layout, self.pointer(offset)).ends_with(end)
+            }
+        };
+        ends_with(self.layout.code_name, name) && ends_with(self.layout.code_file, file)
+    }
+
     pub fn line(&self, instruction: usize) -> Option<u32> {
         let decode = if self.layout.minor == 10 { lines::from_pairs } else { lines::from_locations };
         let first_line = i64::from(self.number(self.layout.code_first_line));

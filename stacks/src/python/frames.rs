@@ -3,8 +3,9 @@
 
 use super::chain::Chain;
 use super::interpreter::Interpreter;
+use super::layout::REFERENCE_TAGS;
 use super::sites::CallSites;
-use crate::memory::Direct;
+use crate::memory::{Direct, Memory};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct PythonFrame {
@@ -30,6 +31,21 @@ impl<'a> PythonFrames<'a> {
         // code. Each link is checked for null, and each code object for its type.
         let memory = unsafe { Direct::new() };
         Some(Self { sites, interpreter, memory, chain: Chain::new(interpreter.layout(), memory, thread) })
+    }
+
+    /// The `self` of the next frame in which PyTorch calls a module. That function has no closure, so it is in no cell.
+    #[inline]
+    pub fn next_module(&mut self) -> Option<usize> {
+        while self.interpreter.is_alive() {
+            let link = self.chain.next()?;
+            if let Some((code, _)) = link.call_site(self.interpreter, self.memory)
+                && code.is("_wrapped_call_impl", "torch/nn/modules/module.py")
+                && let module @ 1.. = self.memory.word(link.frame, code.layout.frame_locals) & !REFERENCE_TAGS
+            {
+                return Some(module);
+            }
+        }
+        None
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Layout {
     /// An index in 3.10, and then a pointer.
     pub frame_instruction: usize,
     pub frame_owner: usize,
+    /// Its variables, of which the arguments come first.
+    pub frame_locals: usize,
     /// From 3.14, threads that run without the GIL each have a copy of the instructions. This says which.
     pub frame_copy: usize,
 
@@ -86,6 +88,7 @@ const V3_10: Layout = Layout {
     frame_code: 32,
     frame_instruction: 96,
     frame_owner: 0,
+    frame_locals: 352,
     frame_copy: 0,
     code_file: 104,
     code_name: 112,
@@ -117,6 +120,7 @@ const V3_11: Layout = Layout {
     frame_previous: 48,
     frame_instruction: 56,
     frame_owner: 69,
+    frame_locals: 72,
     code_file: 112,
     code_name: 128,
     code_first_line: 72,
@@ -175,6 +179,7 @@ const V3_13: Layout = Layout {
 const V3_14: Layout = Layout {
     minor: 14,
     frame_owner: 74,
+    frame_locals: 80,
     code_first_traceable: 192,
     code_instructions: 208,
     told_gc: 88,
@@ -250,7 +255,8 @@ mod tests {
             }
             let defines = defines!(
                 minor object_type length after_hash ascii_data str_data current_frame thread_cframe cframe_previous
-                frame_previous frame_code frame_instruction frame_owner frame_copy code_file code_name code_first_line
+                frame_previous frame_code frame_instruction frame_owner frame_locals frame_copy code_file code_name
+                code_first_line
                 code_lines code_version code_first_traceable code_instructions code_copies thread_pthread thread_status
                 interpreter_threads interpreter_collecting gil gil_holder gil_locked gil_bytes gc_generations
                 gc_first_generation told_gc told_collecting;

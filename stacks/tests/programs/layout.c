@@ -40,6 +40,7 @@ AT(THREAD_CFRAME, PyThreadState, cframe, 8);
 AT(CFRAME_PREVIOUS, CFrame, previous, 8);
 AT(FRAME_PREVIOUS, PyFrameObject, f_back, 8);
 AT(FRAME_CODE, PyFrameObject, f_code, 8);
+AT(FRAME_LOCALS, PyFrameObject, f_localsplus, 8);
 AT(FRAME_INSTRUCTION, PyFrameObject, f_lasti, 4);
 AT(CODE_NAME, PyCodeObject, co_name, 8);
 AT(INTERPRETER_THREADS, PyInterpreterState, tstate_head, 8);
@@ -50,6 +51,7 @@ AT(INTERPRETER_THREADS, PyInterpreterState, tstate_head, 8);
 #endif
 AT(INTERPRETER_THREADS, PyInterpreterState, threads.head, 8);
 AT(FRAME_PREVIOUS, _PyInterpreterFrame, previous, 8);
+AT(FRAME_LOCALS, _PyInterpreterFrame, localsplus, 8);
 AT(FRAME_OWNER, _PyInterpreterFrame, owner, 1);
 SAME(OWNED_BY_GENERATOR, FRAME_OWNED_BY_GENERATOR);
 AT(CODE_NAME, PyCodeObject, co_qualname, 8);

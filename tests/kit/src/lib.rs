@@ -40,6 +40,20 @@ pub fn tool(part: &str) -> Option<PathBuf> {
     if folder.join(".ready").exists() { Some(folder) } else { skip(&format!("run scripts/setup-tools.sh {part}")) }
 }
 
+/// The number after "2." and the folder of each release of PyTorch that has been set up, the oldest first.
+pub fn pytorch_releases() -> Vec<(u32, PathBuf)> {
+    let older = Some(tools().join("pytorch_older")).filter(|folder| folder.join(".ready").exists());
+    let folders = tool("pytorch")
+        .into_iter()
+        .chain(older)
+        .flat_map(|all| all.read_dir().unwrap())
+        .map(|entry| entry.unwrap().path());
+    let release = |folder: PathBuf| Some((folder.file_name()?.to_str()?.strip_prefix("2.")?.parse().ok()?, folder));
+    let mut releases = Vec::from_iter(folders.filter_map(release));
+    releases.sort();
+    releases
+}
+
 pub fn public_trace(name: &str) -> Option<PathBuf> {
     public_data(&format!("traces/{name}"))
 }

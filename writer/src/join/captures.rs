@@ -10,6 +10,8 @@ use gputrace_core::{
     Timestamp,
 };
 
+use super::origins::Origins;
+
 const CAPTURES_KEPT: usize = 1 << 19;
 const DISTINCT_CAPTURES_KEPT: usize = 1 << 15;
 /// Of all versions of all graphs.
@@ -32,6 +34,8 @@ pub struct Captures {
     distinct: Recent<(Vec<Text>, StackId), Arc<Capture>>,
     /// Each as its node last ran.
     collectives: Recent<CaptureId, Rc<RefCell<Collective>>>,
+    args: Recent<CaptureId, Args>,
+    distinct_args: Recent<Args, Args>,
     /// False once a replay may have gone unseen.
     counts_replays: bool,
     /// Oldest first.
@@ -45,6 +49,8 @@ impl Default for Captures {
             by_id: Recent::new(CAPTURES_KEPT),
             distinct: Recent::new(DISTINCT_CAPTURES_KEPT),
             collectives: Recent::new(CAPTURES_KEPT),
+            args: Recent::new(CAPTURES_KEPT),
+            distinct_args: Recent::new(DISTINCT_CAPTURES_KEPT),
             counts_replays: true,
             graphs: HashMap::default(),
             nodes: 0,
@@ -67,10 +73,14 @@ impl Captures {
         self.by_id.set(id, capture);
     }
 
-    pub fn add_collective(&mut self, id: CaptureId, args: &Args) {
-        if let Some(collective) = Collective::read(args) {
+    pub fn add_args(&mut self, id: CaptureId, args: Args) {
+        if let Some(collective) = Collective::read(&args) {
             self.collectives.set(id, Rc::new(RefCell::new(collective)));
         }
+        // A graph that is captured again and again has the same ones.
+        let args = self.distinct_args.get(&args).unwrap_or(args);
+        self.distinct_args.set(args.clone(), args.clone());
+        self.args.set(id, args);
     }
 
     /// Another rank's count would differ.
@@ -107,11 +117,12 @@ impl Captures {
         }
     }
 
-    pub fn attach(&mut self, launched: Option<Timestamp>, slice: &mut Slice) {
+    pub fn attach(&mut self, launched: Option<Timestamp>, slice: &mut Slice, origins: &mut Origins) {
         let Detail::Op(op) = &mut slice.detail else { return };
         let node = op.graph.filter(|_| op.kind != OpKind::Graph);
         let Some(id) = node.and_then(|node| self.find(node, launched.unwrap_or(slice.start))) else { return };
         op.capture = self.by_id.get(&id);
+        let stack = op.capture.as_ref().and_then(|capture| capture.stack.clone());
         if let OpKind::Kernel(_) = op.kind
             && let Some(collective) = self.collectives.get(&id)
         {
@@ -119,6 +130,7 @@ impl Captures {
             collective.replay = self.counts_replays.then(|| collective.replay.map_or(0, |count| count + 1));
             collective.write(&mut slice.args);
         }
+        origins.describe(slice, stack.as_ref(), self.args.get(&id).as_ref());
     }
 
     fn find(&mut self, GraphNode { graph, node }: GraphNode, launched: Timestamp) -> Option<CaptureId> {

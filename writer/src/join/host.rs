@@ -65,6 +65,7 @@ impl Joiner {
                     && let Some(stacks) = &mut self.stacks
                 {
                     call.stack = stacks.get(stack);
+                    self.launches.set_stack(correlation, call.stack.as_ref());
                 }
             }
             HostEvent::Args { of, args } => {
@@ -84,7 +85,7 @@ impl Joiner {
             }
             HostEvent::Captured { id, stack } => {
                 if let Some(args) = self.mark_args.remove(&(thread, at)) {
-                    self.captures.add_collective(id, &args);
+                    self.captures.add_args(id, args);
                 }
                 if self.follows_graphs {
                     let frames = self.stacks.as_mut().and_then(|stacks| stacks.get(stack));

@@ -131,7 +131,7 @@ impl Joiner {
                 self.captures.stop_counting_replays();
             }
             for op in ops.iter_mut() {
-                self.captures.attach(self.launches.launched_at(op), op);
+                self.captures.attach(self.launches.launched_at(op), op, &mut self.launches.origins);
             }
         }
         ops.retain_mut(|op| {

@@ -2,13 +2,15 @@
 
 use std::cell::OnceCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use gputrace_core::{
     Args, Awaited, Call, Collective, CorrelationId, Detail, ExpectedOps, Launch, LaunchTable, LossReason, OpKind,
-    Queue, Slice, Text, ThreadId, Timestamp,
+    Queue, Slice, Stack, Text, ThreadId, Timestamp,
 };
 
+use super::origins::Origins;
 use super::output::Output;
 use super::progress::Progress;
 use super::projection::Scope;
@@ -33,6 +35,9 @@ struct Site {
     has_arrow: bool,
     /// Its collective's, which come just after the call's entry.
     args: OnceCell<Args>,
+    /// These two say where in the program it was made.
+    stack: OnceCell<Arc<Stack>>,
+    origin: OnceCell<Args>,
 }
 
 impl Site {
@@ -68,6 +73,7 @@ pub struct Launches {
     ranges: HashMap<CorrelationId, Text>,
     last_sweep: Timestamp,
     pub stale_names: StaleNames,
+    pub origins: Origins,
 }
 
 impl Launches {
@@ -85,6 +91,8 @@ impl Launches {
             scope,
             has_arrow: false,
             args: OnceCell::new(),
+            stack: OnceCell::new(),
+            origin: OnceCell::new(),
         });
         site.queue = call.queue.or(site.queue);
         if !site.has_arrow {
@@ -92,13 +100,23 @@ impl Launches {
         }
     }
 
-    /// A launch that names a collective passes that on to its kernel.
+    /// A launch passes its collective and its origin on to its work.
     #[inline]
     pub fn describe(&mut self, correlation: CorrelationId, args: &Args) {
-        if Collective::is_in(args)
+        if !args.is_empty()
             && let Some(launch) = self.table.get(correlation)
         {
-            let _ = launch.value.args.set(args.clone());
+            let _ = launch.value.origin.set(args.clone());
+            if Collective::is_in(args) {
+                let _ = launch.value.args.set(args.clone());
+            }
+        }
+    }
+
+    #[inline]
+    pub fn set_stack(&mut self, correlation: CorrelationId, stack: Option<&Arc<Stack>>) {
+        if let Some((launch, stack)) = self.table.get(correlation).zip(stack) {
+            let _ = launch.value.stack.set(stack.clone());
         }
     }
 
@@ -128,22 +146,30 @@ impl Launches {
     /// Counts an operation against its launch, and gives the first one the arrow. Returns whether there was a launch.
     #[inline]
     pub fn join(&mut self, slice: &mut Slice, out: &mut Output) -> bool {
-        let Detail::Op(op) = &mut slice.detail else { return false };
+        let Detail::Op(op) = &slice.detail else { return false };
         let correlation = op.correlation;
         let is_lone_kernel = matches!(op.kind, OpKind::Kernel(_)) && op.graph.is_none();
+        let is_lone = op.graph.is_none();
+        let is_replay = op.kind == OpKind::Graph;
         let visit = |launch: &Launch<Site>| {
             let site = &launch.value;
-            op.arrow = launch.seen() == 1;
+            let is_first = launch.seen() == 1;
+            if let Detail::Op(op) = &mut slice.detail {
+                op.arrow = is_first;
+            }
             if is_lone_kernel {
-                let is_named = op.arrow && site.names_kernel;
+                let is_named = is_first && site.names_kernel;
                 self.stale_names.correct(&mut slice.name, site.at, is_named.then_some(&site.name));
             }
-            if is_lone_kernel || op.kind == OpKind::Graph {
+            if is_lone_kernel || is_replay {
                 for (name, value) in
                     site.args.get().into_iter().flat_map(Args::iter).filter(|(name, _)| Collective::is_arg(name))
                 {
                     slice.args.set(name.clone(), value.clone());
                 }
+            }
+            if is_lone {
+                self.origins.describe(slice, site.stack.get(), site.origin.get());
             }
             match (slice.end, slice.track.queue(), &site.scope) {
                 (Some(end), Some(queue), Some(scope)) => scope.cover(queue, slice.start, end),
@@ -178,6 +204,8 @@ impl Launches {
             scope: None,
             has_arrow: true,
             args: args.into(),
+            stack: OnceCell::new(),
+            origin: OnceCell::new(),
         };
         self.table.add_call(correlation, ExpectedOps::Exactly(ops), site);
         if let Some(range) = range {

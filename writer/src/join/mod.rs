@@ -7,6 +7,7 @@ mod host;
 mod joiner;
 mod launches;
 mod memory;
+mod origins;
 mod output;
 mod per_space;
 mod progress;

@@ -218,9 +218,11 @@ impl Threads {
         }
     }
 
+    /// A pushed range ends in this way too if it crosses another, or ends on another thread.
     fn take_span(&mut self, id: RangeId, out: &mut Output) -> Option<OpenRange> {
         let thread = self.threads.get_mut(&id.thread())?;
-        let span = thread.spans.remove(thread.spans.iter().rposition(|span| span.id == id)?)?;
+        let take = |open: &mut VecDeque<OpenRange>| open.remove(open.iter().rposition(|range| range.id == id)?);
+        let span = take(&mut thread.spans).or_else(|| take(&mut thread.pushed))?;
         thread.ranges_change(out);
         Some(span)
     }

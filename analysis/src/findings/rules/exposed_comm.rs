@@ -12,7 +12,7 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
         }
     })?;
     let (model, runs) = job.with_most(collectives, |runs| stats::sum(runs.iter().map(|run| transfer_ns(run))))?;
-    let chief = phrases::chief(&runs)?;
+    let chief = phrases::chief(model, &runs)?;
     let mut text = format!(
         "Communication takes {}, and is not hidden behind compute. The largest part is {}{}.",
         phrases::time(model, stats::sum(runs.iter().map(|run| transfer_ns(run)))),

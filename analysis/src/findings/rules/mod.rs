@@ -9,6 +9,7 @@ mod no_tensor_cores;
 mod out_of_memory;
 mod pageable_copy;
 mod slow_rank;
+mod slow_shape;
 mod sync;
 
 use super::finding::Finding;
@@ -18,7 +19,7 @@ pub use slow_rank::fold_into_slow_rank;
 type Rule = fn(&Job<'_>) -> Vec<Finding>;
 
 /// Equal gains stand in this order.
-pub const ALL: [Rule; 10] = [
+pub const ALL: [Rule; 11] = [
     |job| Vec::from_iter(slow_rank::find(job)),
     |job| Vec::from_iter(compilation::find(job)),
     host_code::find,
@@ -26,6 +27,7 @@ pub const ALL: [Rule; 10] = [
     |job| Vec::from_iter(launch_bound::find(job)),
     |job| Vec::from_iter(pageable_copy::find(job)),
     |job| Vec::from_iter(no_tensor_cores::find(job)),
+    |job| Vec::from_iter(slow_shape::find(job)),
     |job| Vec::from_iter(exposed_comm::find(job)),
     |job| Vec::from_iter(out_of_memory::find(job)),
     |job| Vec::from_iter(memory_growth::find(job)),

@@ -16,7 +16,7 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
         }
     })?;
     let (model, runs) = job.with_most(products, |runs| phrases::total_ns(runs))?;
-    let chief = phrases::chief(&runs)?;
+    let chief = phrases::chief(model, &runs)?;
     let text = format!(
         "Matrix products run in fp32 without tensor cores, for {}. The largest is {}{}.",
         phrases::time(model, phrases::total_ns(&runs)),
@@ -43,7 +43,7 @@ fn products<'a>(model: &'a Model<'_>) -> Vec<&'a Run> {
 }
 
 /// Products with a vector are left out, because memory limits them, and so are GPUs that have no tensor cores.
-fn lacks_tensor_cores(kernel: &str) -> bool {
+pub fn lacks_tensor_cores(kernel: &str) -> bool {
     const WITHOUT: [&str; 4] = ["sgemm", "_scudnn", "gemm_f32f32_f32f32_f32", "_ffma"];
     const NOT_MEANT: [&str; 7] = ["tensorop", "_tensor", "tf32", "wmma", "maxwell_", "f64", "cf32"];
     // Tensile names the matrix instruction, if it uses one.

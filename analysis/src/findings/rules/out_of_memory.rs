@@ -3,9 +3,12 @@
 use crate::findings::finding::{Finding, FindingKind};
 use crate::findings::phrases;
 use crate::findings::replay::Job;
-use crate::timeline::FailedAllocation;
+use crate::timeline::{FailedAllocation, bytes_at};
 use crate::trace::ProcessTrace;
 use crate::wording;
+
+/// With one part in this many of the GPU reserved and unused, the pieces are to blame.
+const FRAGMENTED: u64 = 20;
 
 pub fn find(job: &Job<'_>) -> Option<Finding> {
     let failures = job.trace.processes.iter().filter_map(|process| last_failure(job, process));
@@ -16,23 +19,43 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
 fn last_failure(job: &Job<'_>, process: &ProcessTrace) -> Option<(bool, Finding)> {
     let timeline = &process.timeline;
     let settled = process.steps.as_ref().map_or(0, |steps| steps.steady_span().0);
-    let failures = Vec::from_iter(timeline.failed_allocations.iter().filter(|failure| failure.start >= settled));
-    let &&FailedAllocation { start, end, bytes, stack } = failures.iter().max_by_key(|failure| failure.start)?;
+    let mut failures = Vec::from_iter(timeline.failed_allocations.iter().filter(|failure| failure.start >= settled));
+    // PyTorch asks the driver twice before it gives up, and those are the same request.
+    if failures.iter().max_by_key(|failure| failure.start).is_some_and(|last| last.device.is_some()) {
+        failures.retain(|failure| failure.device.is_some());
+    }
+    let &&FailedAllocation { start, end, bytes, stack, device } =
+        failures.iter().max_by_key(|failure| failure.start)?;
     let has_gone_on = timeline.ops.iter().rev().any(|op| op.launched().unwrap_or(op.start) > end);
 
     let size = bytes.map(|bytes| format!(" of {}", wording::bytes(bytes))).unwrap_or_default();
     let mut text =
         format!("The program{} ran out of memory: an allocation{size} failed", phrases::of_process(job.trace, process));
-    let held = timeline.memory.iter().filter_map(|(&device, samples)| {
-        Some((samples[..samples.partition_point(|&(at, _)| at <= start)].last()?.1, device))
-    });
+    let from_driver = timeline.memory.iter().map(|(&device, held)| (bytes_at(held, start), device));
+    let reserved = timeline.allocators.0.iter().map(|(&device, one)| (bytes_at(&one.reserved, end), device));
+    let fullest = from_driver.chain(reserved).filter(|&(_, own)| device.is_none_or(|device| device == own)).max();
     let mut capacity = 0;
-    if let Some((held, device)) = held.max() {
+    let mut spare = 0;
+    let mut snapshot = None;
+    if let Some((Some(held), device)) = fullest {
         text += &format!(", while it held {}", wording::bytes(held));
         capacity = process.info.process.devices.iter().find(|one| one.id == device).map_or(0, |one| one.memory_bytes);
         if capacity > 0 {
             text += &format!(" of the GPU's {}", wording::bytes(capacity));
         }
+        if let Some(allocator) = timeline.allocators.0.get(&device)
+            && let Some(allocated) = bytes_at(&allocator.allocated, end)
+        {
+            text += &format!(". Tensors had {}", wording::bytes(allocated));
+            if let Some(reserved) = bytes_at(&allocator.reserved, end) {
+                text += &format!(" of the {} that PyTorch had reserved", wording::bytes(reserved));
+                spare = reserved.saturating_sub(allocated);
+            }
+            snapshot = allocator.snapshots.iter().find(|one| one.is_at_failure && one.at == start);
+        }
+    }
+    if let Some(holder) = snapshot.and_then(|snapshot| snapshot.holders.first()) {
+        text += &format!(", and {} holds the most, {}", holder.line, wording::bytes(holder.bytes));
     }
     if has_gone_on {
         text += &format!(". It went on, after {}.", wording::counted(failures.len() as u64, "such failure"));
@@ -41,12 +64,16 @@ fn last_failure(job: &Job<'_>, process: &ProcessTrace) -> Option<(bool, Finding)
     }
     let remedy = if capacity > 0 && bytes > Some(capacity) {
         "No GPU of this kind has that much. Check how the size is worked out."
+    } else if bytes.is_some_and(|bytes| bytes < spare) && spare > capacity / FRAGMENTED {
+        "PyTorch had that much to spare, but not in one piece. Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
     } else {
         "Take a smaller batch, recompute activations, or free what is no longer used. Check what else holds the GPU."
     };
     let finding = Finding {
         remedy: remedy.into(),
-        line: phrases::source_line(timeline, timeline.stacks.line(stack)),
+        line: snapshot
+            .and_then(|one| one.line.clone())
+            .or_else(|| phrases::source_line(timeline, timeline.stacks.line(stack))),
         ..Finding::new(FindingKind::OutOfMemory, process, (start, end), text)
     };
     Some((has_gone_on, finding))

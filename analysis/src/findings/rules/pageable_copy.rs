@@ -27,7 +27,7 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
         }
     })?;
     let (model, runs) = job.with_most(copies, |runs| phrases::total_ns(runs))?;
-    let chief = phrases::chief(&runs)?;
+    let chief = phrases::chief(model, &runs)?;
     let all_bytes = stats::sum(runs.iter().map(|run| bytes(model, run)));
     let all_ns = phrases::total_ns(&runs);
     let is_upload = matches!(model.site(chief).copy, Some((Direction::HostToDevice, _)));

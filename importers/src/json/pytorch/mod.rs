@@ -195,7 +195,9 @@ impl PyTorch {
             && let Some(bytes) = event.args.reserved.number()
         {
             let row = self.rows.get(event.pid.raw(), || event.pid.number());
-            row.staging.memory.push(MemorySample { at, device, bytes });
+            let allocated = event.args.custom.iter().find(|(name, _)| name == "Total Allocated");
+            let allocated = allocated.and_then(|(_, bytes)| bytes.parse().ok());
+            row.staging.memory.push(MemorySample { at, device, bytes, allocated });
         }
     }
 

@@ -1,0 +1,148 @@
+//! The functions that PyTorch calls, and what they record into.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use gputrace_core::{Sinks, pytorch};
+use gputrace_process::guest::{self, ProcessLocal};
+use gputrace_process::loaded::{self, Maps};
+
+use super::allocator::{Allocator, Report};
+use super::discovery::PYTHON_LIBRARY;
+use super::layout::{GPU_DEVICE_TYPES, SCOPE_BACKWARD, SCOPE_OPERATOR, SCOPE_USER};
+use super::operators::Operators;
+use super::ranges;
+use super::sys::{self, Device, Library, Pair, RecordFunction};
+
+type Place = MaybeUninit<*mut c_void>;
+
+/// A forked child inherits this and the callbacks. It has no recording until it starts one of its own.
+pub static LIBRARY: OnceLock<Library> = OnceLock::new();
+pub static RECORDING: ProcessLocal<Recording> = ProcessLocal::empty();
+
+pub struct Recording {
+    pub torch: &'static Library,
+    pub sinks: Sinks,
+    pub takes_ranges: bool,
+    pub takes_shapes: bool,
+    pub allocator: Allocator,
+    /// `None` without `--stacks` or `--shapes`.
+    pub operators: Option<Operators>,
+}
+
+impl Recording {
+    /// Call once in a process and its forked children.
+    pub fn install(&self) {
+        let torch = self.torch;
+        if self.takes_ranges {
+            torch.add_callback(SCOPE_USER, Pair(start_range, end), false);
+        }
+        if self.operators.is_some() {
+            torch.add_callback(SCOPE_OPERATOR, Pair(start_operator, end), self.takes_shapes);
+            torch.add_callback(SCOPE_BACKWARD, Pair(start_node, end), false);
+        }
+        let reports = [(sys::REPORT_USAGE, report_usage as *const _), (sys::REPORT_FAILURE, report_failure as _)];
+        let maps = Maps::default();
+        loaded::for_each_relocated(&mut |object| {
+            // SAFETY: each has the signature of its symbol, and does that one's job too.
+            unsafe {
+                object.redirect_imports(&reports, &maps);
+                // A compiled region counts as an operator, and a callback for those would slow them all. But only this
+                // library makes the regions, and it makes few other operators in that way.
+                if self.takes_ranges && self.operators.is_none() && object.path().ends_with(PYTHON_LIBRARY) {
+                    object.redirect_imports(&[(sys::CONSTRUCT, construct as _)], &maps);
+                }
+            }
+        });
+    }
+
+    #[inline]
+    fn begin_range(&self, function: RecordFunction, name: &[u8]) -> *mut c_void {
+        if self.takes_ranges { ranges::begin(&self.sinks, name, (self.torch.is_async)(function)) } else { null_mut() }
+    }
+
+    fn python_stack(&self) -> Option<gputrace_core::StackId> {
+        self.operators.as_ref()?.take_python_stack()
+    }
+}
+
+#[inline]
+fn start(place: &mut Place, function: RecordFunction, body: impl FnOnce(&Recording, &[u8]) -> Option<*mut c_void>) {
+    let context =
+        guest::entry(None, || RECORDING.get().and_then(|recording| body(recording, recording.torch.name(&function))));
+    place.write(context.unwrap_or(null_mut()));
+}
+
+extern "C" fn start_range(place: &mut Place, function: RecordFunction) -> &mut Place {
+    start(place, function, |recording, name| Some(recording.begin_range(function, name)));
+    place
+}
+
+extern "C" fn start_operator(place: &mut Place, function: RecordFunction) -> &mut Place {
+    start(place, function, |recording, name| {
+        if name.starts_with(pytorch::COMPILED_REGION.as_bytes()) {
+            return Some(recording.begin_range(function, name));
+        }
+        recording.operators.as_ref()?.begin(function, name);
+        None
+    });
+    place
+}
+
+extern "C" fn start_node(place: &mut Place, function: RecordFunction) -> &mut Place {
+    start(place, function, |recording, name| {
+        recording.operators.as_ref()?.begin_node(function, name);
+        None
+    });
+    place
+}
+
+extern "C" fn end(function: RecordFunction, context: *mut c_void) {
+    guest::entry((), || {
+        let Some(recording) = RECORDING.get() else { return };
+        match &recording.operators {
+            Some(operators) if context.is_null() => operators.end(function),
+            // SAFETY: PyTorch gives back what the start gave it.
+            _ => unsafe { ranges::end(&recording.sinks, context) },
+        }
+    });
+}
+
+extern "C-unwind" fn construct(function: RecordFunction, scope: u8) {
+    let more = if scope == SCOPE_OPERATOR { Some(Pair(start_operator, end)) } else { None };
+    if let Some(torch) = LIBRARY.get() {
+        // SAFETY: this stands in for the constructor.
+        unsafe { torch.construct(function, scope, more) };
+    }
+}
+
+extern "C-unwind" fn report_usage(address: usize, bytes: i64, allocated: usize, reserved: usize, device: Device) {
+    on_gpu(device, address, bytes, [allocated, reserved], |recording, report| {
+        let stack = if bytes > 0 { recording.python_stack() } else { None };
+        recording.allocator.note(&recording.sinks, report, stack);
+    });
+    if let Some(torch) = LIBRARY.get() {
+        (torch.report_usage)(address, bytes, allocated, reserved, device);
+    }
+}
+
+extern "C-unwind" fn report_failure(bytes: i64, allocated: usize, reserved: usize, device: Device) {
+    on_gpu(device, 0, bytes, [allocated, reserved], |recording, report| {
+        recording.allocator.fail(&recording.sinks, report, recording.python_stack());
+    });
+    if let Some(torch) = LIBRARY.get() {
+        (torch.report_failure)(bytes, allocated, reserved, device);
+    }
+}
+
+#[inline]
+fn on_gpu(device: Device, address: usize, bytes: i64, totals: [usize; 2], body: impl FnOnce(&Recording, Report)) {
+    let [allocated, reserved] = totals.map(|bytes| bytes as u64);
+    guest::entry((), || {
+        if let Some(recording) = RECORDING.get().filter(|_| GPU_DEVICE_TYPES.contains(&device.kind)) {
+            body(recording, Report { device: device.index as u32, address, bytes, allocated, reserved });
+        }
+    });
+}

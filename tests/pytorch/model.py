@@ -1,0 +1,64 @@
+"""Runs a model with a launch in each operator, and then leaks. It prints torch.profiler's operators and their inputs.
+
+Arguments: the GPU's library, and device.cpp's. The comments name lines for the tests.
+"""
+
+import ctypes
+import json
+import sys
+
+import torch
+from torch import nn
+from torch.profiler import record_function
+
+gpu, device = map(ctypes.CDLL, sys.argv[1:])
+gpu.start()
+library = torch.library.Library("custom", "DEF")
+library.define("twice(Tensor x) -> Tensor")
+library.impl("twice", lambda x: x + x, "CPU")
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.up = nn.Linear(4, width)
+        self.down = nn.Linear(width, 4, bias=False)
+
+    def forward(self, x):
+        hidden = self.up(x)  # up
+        return nn.Tanh()(self.down(hidden))  # down
+
+
+def others():
+    image = torch.zeros(1, 2, 6, 6, dtype=torch.bfloat16)
+    nn.functional.conv2d(image, torch.zeros(3, 2, 3, 3, dtype=torch.bfloat16), stride=2)
+    torch.cat([image, image[:, :1]], 1).view(1, 1, 1, 3, 6, 6, 1).sum([0, 1], keepdim=True)
+    torch.stack([torch.ops.custom.twice(torch.ones(1))] * 31)
+    for dtype in ["uint8", "int8", "int16", "int32", "int64", "half", "double", "bool", "cfloat", "float8_e4m3fn"]:
+        torch.empty(2, dtype=getattr(torch, dtype)).view(1, 2)
+
+
+model, inputs = nn.Sequential(Block(5), Block(7)), torch.ones(3, 4)
+# Each is most likely made where the one before was.
+doomed = [type(name, (nn.Module,), {"forward": lambda _, x: x.neg()}) for name in ["First", "Second"]]
+device.launch_in_operators(gpu.launch)
+with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profiler:
+    model(inputs).sum().backward()
+    others()
+    for kind in doomed:
+        kind()(inputs)
+profiler.export_chrome_trace("profiler.json")
+
+device.allocate(1, 1000)  # weights
+for step in range(12):
+    with record_function("step"):
+        device.allocate(2, 300)  # activations
+        device.allocate(10 + step, 100)  # leak
+        gpu.launch()
+        device.allocate(2, -300)
+device.fail(1 << 20)  # failure
+
+with open("profiler.json") as file:
+    events = sorted((event for event in json.load(file)["traceEvents"] if event["ph"] == "X"), key=lambda e: e["ts"])
+operators = [event for event in events if event["name"].startswith(("aten::", "custom::"))]
+print(json.dumps([[e["name"], e["args"].get("Input Dims", []), e["args"].get("Input type", [])] for e in operators]))

@@ -1,0 +1,72 @@
+"""Makes the same ranges alone, under torch.profiler and under emit_nvtx, and prints torch.profiler's.
+
+Arguments: the GPU's library, and device.cpp's. The GPU starts before PyTorch is loaded.
+"""
+
+import ctypes
+import json
+import sys
+import threading
+import time
+
+gpu = ctypes.CDLL(sys.argv[1])
+gpu.start()
+
+import torch  # noqa: E402
+from torch.profiler import record_function  # noqa: E402
+
+device = ctypes.CDLL(sys.argv[2])
+device.has_callbacks.restype = device.slows_operators.restype = ctypes.c_bool
+while not device.has_callbacks():
+    time.sleep(0.01)
+assert not device.slows_operators()
+
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters())
+compiled = torch.compile(torch.sin, backend="eager")
+loader = torch.utils.data.DataLoader([torch.ones(2)])
+
+
+def nested():
+    with record_function("outer, größe"):
+        for batch in loader:
+            with record_function("inner"):
+                gpu.launch()
+                model(compiled(batch)).sum().backward()
+            optimizer.step()
+
+
+def unusual():
+    first, second, third = map(record_function, ["first", "second", "third"])
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    third.__enter__()
+    thread = threading.Thread(target=third.__exit__, args=[None] * 3)
+    thread.start()
+    thread.join()
+    second.__exit__(None, None, None)
+
+
+def marked(name, body):
+    with record_function(name):
+        body()
+
+
+nested()
+marked("alone", nested)
+with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+    marked("profiled", nested)
+profiler.export_chrome_trace("profiler.json")
+# What emit_nvtx does, but for its waiting for the GPU.
+options = [False] * 5 + [torch._C._profiler._ExperimentalConfig()]
+torch.autograd._enable_profiler(torch.autograd.ProfilerConfig(torch.autograd.ProfilerState.NVTX, *options), set())
+marked("emitted", nested)
+torch.autograd._disable_profiler()
+marked("unusual", unusual)
+# A forked worker has the callbacks too.
+assert len(list(torch.utils.data.DataLoader([1, 2], num_workers=1, multiprocessing_context="fork"))) == 2
+
+with open("profiler.json") as file:
+    events = sorted((event for event in json.load(file)["traceEvents"] if event["ph"] == "X"), key=lambda e: e["ts"])
+print(json.dumps([e["name"] for e in events if e["cat"] == "user_annotation" or "Compiled Region" in e["name"]][1:]))
