@@ -55,6 +55,8 @@ impl RecentRanges {
             if let (Detail::Range(annotation), Some(end)) = (&slice.detail, slice.end)
                 && annotation.domain.as_deref() != Some(Annotation::OPERATOR)
                 && !pytorch::is_own_range(&slice.name)
+                // These end when the program's profiler does.
+                && !(annotation.domain.as_deref() == Some(pytorch::DOMAIN) && slice.name.starts_with("ProfilerStep#"))
             {
                 self.add_range(RecentRange { name: slice.name.clone(), start: slice.start, end });
             }

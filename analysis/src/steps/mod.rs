@@ -24,7 +24,9 @@ const LEAST_HELD: f64 = 0.75;
 /// `chosen` is what `--step` was given.
 pub fn find(timeline: &mut ProcessTimeline, windows: &TimedWindows, chosen: Option<&str>) -> Option<Steps> {
     let families = ranges::families(timeline, chosen);
-    let declared = families.iter().filter(|family| chosen.is_some() || range_names::always_means_a_step(&family.name));
+    let is_declared =
+        |family: &&Family| range_names::always_means_a_step(&family.name) && !is_partial(timeline, family);
+    let declared = families.iter().filter(|family| chosen.is_some() || is_declared(family));
     let found = match declared.into_iter().find_map(|family| Marked::new(timeline, windows, family)) {
         Some(marked) => Found::Marked(marked),
         None if chosen.is_some() => return None,
@@ -44,6 +46,11 @@ pub fn find(timeline: &mut ProcessTimeline, windows: &TimedWindows, chosen: Opti
     Some(steps)
 }
 
+/// A program's own profiler may mark only a few of the steps that we recorded, and slow those down.
+fn is_partial(timeline: &ProcessTimeline, family: &Family) -> bool {
+    timeline.has_recorded_pytorch && family.name == range_names::PROFILER_STEP
+}
+
 enum Found<'a> {
     Marked(Marked<'a>),
     Inferred(Steps),
@@ -57,7 +64,8 @@ fn search<'a>(timeline: &ProcessTimeline, windows: &TimedWindows, families: &'a 
             .take(FAMILIES_TRIED);
         tried.filter_map(|family| Marked::new(timeline, windows, family)).find(is).map(Found::Marked)
     };
-    if let Some(called_a_step) = first(&Family::is_called_a_step, &|marked| marked.held >= LEAST_HELD) {
+    let is_called_a_step = |family: &Family| family.is_called_a_step() && !is_partial(timeline, family);
+    if let Some(called_a_step) = first(&is_called_a_step, &|marked| marked.held >= LEAST_HELD) {
         return Some(called_a_step);
     }
     let Some(Inferred { steps, may_be_layers }) = inferred::infer(timeline, windows) else {

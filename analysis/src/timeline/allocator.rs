@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use gputrace_core::pytorch::{self, holders};
-use gputrace_core::{Gauge, Sample, Slice, Text, Track, Value};
+use gputrace_core::pytorch::{self, holders, out_of_memory};
+use gputrace_core::{Args, Gauge, Sample, Slice, Text, Track, Value};
 use serde::Serialize;
 
 /// The bytes from each time on, in order.
@@ -12,6 +12,25 @@ pub type Series = [(u64, u64)];
 /// What a series reads at a time.
 pub fn bytes_at(series: &Series, ns: u64) -> Option<u64> {
     series[..series.partition_point(|&(at, _)| at <= ns)].last().map(|&(_, bytes)| bytes)
+}
+
+/// What the allocator had when it could not meet a request. An imported trace has only the first.
+#[derive(Clone, Copy)]
+pub struct Refusal {
+    pub allocated: u64,
+    pub reserved: Option<u64>,
+    pub device: Option<u32>,
+}
+
+impl Refusal {
+    pub fn of(args: &Args) -> Option<Self> {
+        let number = |name| args.get(name)?.as_u64();
+        Some(Self {
+            allocated: number(out_of_memory::ALLOCATED)?,
+            reserved: number(out_of_memory::RESERVED),
+            device: number(out_of_memory::DEVICE).and_then(|device| device.try_into().ok()),
+        })
+    }
 }
 
 /// One device's.

@@ -9,6 +9,7 @@ use gputrace_core::{
     Slice, Text, ThreadId, Timed, Unsampled, Value, holds_stream, is_collective,
 };
 
+use super::allocator::Refusal;
 use super::copy_kernels;
 use super::origins::{OriginIndex, OriginTableBuilder};
 use super::stack_table::StackTableBuilder;
@@ -122,7 +123,11 @@ impl TimelineBuilder {
         timeline.code_loads.sort_unstable();
         timeline.allocators.sort();
         timeline.sort_ops();
-        self.origins.finish(&mut timeline);
+        // What is known of a sample goes by its site.
+        if self.origins.nest_ranges() && !timeline.is_sampled() {
+            charge_ranges(&mut timeline, &mut self.origins);
+        }
+        timeline.origins = self.origins.finish();
         timeline
     }
 
@@ -254,6 +259,7 @@ impl TimelineBuilder {
     #[inline]
     fn add_range(&mut self, slice: &Slice, domain: Option<&str>) {
         self.timeline.range_count += 1;
+        self.timeline.has_recorded_pytorch |= domain == Some(pytorch::DOMAIN);
         let label = pytorch::parse_nvtx(if domain.is_none() { &slice.name } else { "" });
         let renamed;
         let mut slice = slice;
@@ -267,11 +273,12 @@ impl TimelineBuilder {
         };
         if domain == Some(Annotation::PYTHON) {
             self.timeline.frames.push(span);
+            self.origins.add_frame(slice);
         } else {
             self.timeline.spans.push(span);
         }
         if is_operator {
-            self.origins.add_operator(&span, &slice.name, &slice.args, label.sizes);
+            self.origins.add_operator(slice, label.sizes);
         }
     }
 
@@ -282,7 +289,7 @@ impl TimelineBuilder {
             end: start + slice.duration_ns(),
             bytes,
             stack,
-            device: slice.args.get(out_of_memory::DEVICE).and_then(|device| device.as_u64()?.try_into().ok()),
+            refusal: Refusal::of(&slice.args),
         });
     }
 
@@ -331,6 +338,22 @@ impl TimelineBuilder {
             });
             self.timeline.sites.len() as u32 - 1
         })
+    }
+}
+
+/// Gives each operation the origin that the ranges around its launch tell.
+fn charge_ranges(timeline: &mut ProcessTimeline, origins: &mut OriginTableBuilder) {
+    let mut sites = HashMap::default();
+    for op in &mut timeline.ops {
+        let site = timeline.sites[op.site as usize];
+        let (Some(thread), Some(at), OpSource::Direct) = (site.thread, op.launched(), site.source) else { continue };
+        let origin = origins.with_ranges(site.origin, thread, at);
+        if origin != site.origin {
+            op.site = *sites.entry((op.site, origin)).or_insert_with(|| {
+                timeline.sites.push(LaunchSite { origin, ..site });
+                timeline.sites.len() as u32 - 1
+            });
+        }
     }
 }
 

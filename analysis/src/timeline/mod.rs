@@ -16,7 +16,7 @@ use foldhash::HashMap;
 use gputrace_core::{CallClass, Category, Counters, Direction, Queue, Text, ThreadId, Timed};
 
 use crate::estimator::{Size, Stratum};
-use allocator::Allocators;
+use allocator::{Allocators, Refusal};
 pub use allocator::{Holder, Series, Snapshot, bytes_at};
 pub use builder::TimelineBuilder;
 pub use names::NameId;
@@ -122,8 +122,8 @@ pub struct FailedAllocation {
     pub end: u64,
     pub bytes: Option<u64>,
     pub stack: StackIndex,
-    /// Known only of a request to PyTorch's allocator.
-    pub device: Option<u32>,
+    /// `None` unless it was a request to PyTorch's allocator.
+    pub refusal: Option<Refusal>,
 }
 
 #[derive(Default)]
@@ -154,6 +154,8 @@ pub struct ProcessTimeline {
     pub samples: Option<Samples>,
     /// While this is set, `ops`, `spans` and `frames` are empty.
     pub parked: Option<Parked>,
+    /// Whether we took ranges from PyTorch ourselves. Its profiler may then have run for only a part of the trace.
+    pub has_recorded_pytorch: bool,
     pub call_count: u64,
     /// Ranges and marks.
     pub range_count: u64,

@@ -4,11 +4,10 @@
 
 use std::cmp::Reverse;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use gputrace_core::pytorch::{self, origin};
-use gputrace_core::{Args, Phase, Text, ThreadId, Value, xla};
+use gputrace_core::{Args, Phase, Slice, Text, ThreadId, Value, xla};
 
-use super::{LaunchSite, OpSource, ProcessTimeline, Span};
 use crate::module_path::ModulePath;
 use crate::shapes::Inputs;
 
@@ -91,22 +90,24 @@ impl Spelling {
 }
 
 /// An operator's or a module's range.
-struct Call {
+struct Call<T> {
     start: u64,
     end: u64,
-    /// An index into the spellings, or a frame's name.
-    what: u32,
+    what: T,
     /// The place of the one around it.
     outer: Option<u32>,
 }
 
 /// For each thread.
 #[derive(Default)]
-struct Calls(HashMap<ThreadId, Vec<Call>>);
+struct Calls<T>(HashMap<ThreadId, Vec<Call<T>>>);
 
-impl Calls {
-    fn add(&mut self, span: &Span, what: u32) {
-        self.0.entry(span.thread).or_default().push(Call { start: span.start, end: span.end, what, outer: None });
+impl<T> Calls<T> {
+    fn add(&mut self, range: &Slice, what: T) {
+        if let Some(thread) = range.track.thread() {
+            let end = range.end.map_or(u64::MAX, |end| end.0);
+            self.0.entry(thread).or_default().push(Call { start: range.start.0, end, what, outer: None });
+        }
     }
 
     fn nest(&mut self) {
@@ -119,7 +120,7 @@ impl Calls {
     }
 
     /// The thread's calls, and the place of the innermost at that time.
-    fn at(&self, thread: ThreadId, ns: u64) -> Option<(&[Call], u32)> {
+    fn at(&self, thread: ThreadId, ns: u64) -> Option<(&[Call<T>], u32)> {
         let calls = self.0.get(&thread)?;
         let last = calls.partition_point(|call| call.start <= ns).checked_sub(1)?;
         Some((calls, open_at(calls, Some(last as u32), ns)?))
@@ -127,11 +128,11 @@ impl Calls {
 }
 
 /// The call at `place`, or the first around it, that has not ended by then.
-fn open_at(calls: &[Call], place: Option<u32>, ns: u64) -> Option<u32> {
+fn open_at<T>(calls: &[Call<T>], place: Option<u32>, ns: u64) -> Option<u32> {
     outwards(calls, place).find(|&place| calls[place as usize].end > ns)
 }
 
-fn outwards(calls: &[Call], place: Option<u32>) -> impl Iterator<Item = u32> {
+fn outwards<T>(calls: &[Call<T>], place: Option<u32>) -> impl Iterator<Item = u32> {
     std::iter::successors(place, |&place| calls[place as usize].outer)
 }
 
@@ -139,7 +140,10 @@ fn outwards(calls: &[Call], place: Option<u32>) -> impl Iterator<Item = u32> {
 pub struct OriginTableBuilder {
     spellings: Vec<Spelling>,
     indices: HashMap<Spelling, OriginIndex>,
-    operators: Calls,
+    operators: Calls<OriginIndex>,
+    /// By their threads and places.
+    has_launched: HashSet<(ThreadId, u32)>,
+    modules: Calls<Text>,
 }
 
 impl OriginTableBuilder {
@@ -150,70 +154,56 @@ impl OriginTableBuilder {
     }
 
     /// `sizes` are those in its name, under `emit_nvtx`.
-    pub fn add_operator(&mut self, span: &Span, name: &Text, args: &Args, sizes: Option<&str>) {
-        let mut spelling = Spelling::of(args);
+    pub fn add_operator(&mut self, range: &Slice, sizes: Option<&str>) {
+        let mut spelling = Spelling::of(&range.args);
         spelling.shapes = spelling.shapes.or(sizes.map(|sizes| Value::Text(sizes.into())));
         if spelling.shapes.is_some() {
-            spelling.operator = Some(name.clone());
-            spelling.scalars.take_if(|_| !pytorch::needs_scalars(name));
+            spelling.operator = Some(range.name.clone());
+            spelling.scalars.take_if(|_| !pytorch::needs_scalars(&range.name));
             let index = self.index(spelling);
-            self.operators.add(span, index.0);
+            self.operators.add(range, index);
         }
     }
 
-    pub fn finish(mut self, timeline: &mut ProcessTimeline) {
-        let mut modules = Calls::default();
-        for frame in &timeline.frames {
-            if timeline.names.text(frame.name).starts_with(MODULE_FRAME) {
-                modules.add(frame, frame.name.0);
-            }
-        }
-        let mut operators = std::mem::take(&mut self.operators);
-        // What is known of a sample goes by its site.
-        if !(operators.0.is_empty() && modules.0.is_empty() || timeline.is_sampled()) {
-            operators.nest();
-            modules.nest();
-            self.charge_ranges(timeline, &operators, &modules);
-        }
-        timeline.origins = OriginTable(self.spellings.iter().map(Spelling::read).collect());
-    }
-
-    /// Gives each operation what the ranges around its launch say, unless it says more itself.
-    fn charge_ranges(&mut self, timeline: &mut ProcessTimeline, operators: &Calls, modules: &Calls) {
-        let mut has_launched = foldhash::HashSet::default();
-        let mut sites = HashMap::default();
-        for op in &mut timeline.ops {
-            let site = timeline.sites[op.site as usize];
-            let (Some(thread), Some(at), OpSource::Direct) = (site.thread, op.launched(), site.source) else {
-                continue;
-            };
-            let mut spelling = self.spelling(site.origin.0).cloned().unwrap_or_default();
-            if spelling.shapes.is_none()
-                && let Some((calls, place)) = operators.at(thread, at)
-                && let Some(theirs) = self.spelling(calls[place as usize].what)
-            {
-                let continues = !has_launched.insert((thread, place));
-                spelling = Spelling { module: spelling.module, continues, ..theirs.clone() };
-            }
-            if let Some((calls, place)) = modules.at(thread, at) {
-                let name =
-                    |place: u32| &timeline.names.text(super::NameId(calls[place as usize].what))[MODULE_FRAME.len()..];
-                let mut path = Vec::from_iter(outwards(calls, Some(place)).take(MAX_MODULE_DEPTH).map(name));
-                path.reverse();
-                spelling.module = Some(path.join(".").into());
-            }
-            let origin = self.index(spelling);
-            if origin != site.origin {
-                op.site = *sites.entry((op.site, origin)).or_insert_with(|| {
-                    timeline.sites.push(LaunchSite { origin, ..site });
-                    timeline.sites.len() as u32 - 1
-                });
-            }
+    /// Frames other than a module's are passed over.
+    pub fn add_frame(&mut self, frame: &Slice) {
+        if frame.name.starts_with(MODULE_FRAME) {
+            self.modules.add(frame, frame.name.clone());
         }
     }
 
-    fn spelling(&self, index: u32) -> Option<&Spelling> {
-        self.spellings.get(index.checked_sub(1)? as usize)
+    /// Call after the last range, and before [`Self::with_ranges`]. Returns whether any says something.
+    pub fn nest_ranges(&mut self) -> bool {
+        self.operators.nest();
+        self.modules.nest();
+        !self.operators.0.is_empty() || !self.modules.0.is_empty()
+    }
+
+    /// Adds what the ranges around a launch say to the origin of one of its operations.
+    pub fn with_ranges(&mut self, own: OriginIndex, thread: ThreadId, launched: u64) -> OriginIndex {
+        let mut spelling = self.spelling(own).cloned().unwrap_or_default();
+        if spelling.shapes.is_none()
+            && let Some((calls, place)) = self.operators.at(thread, launched)
+            && let Some(theirs) = self.spelling(calls[place as usize].what).cloned()
+        {
+            let continues = !self.has_launched.insert((thread, place));
+            spelling = Spelling { module: spelling.module, continues, ..theirs };
+        }
+        if let Some((calls, place)) = self.modules.at(thread, launched) {
+            let name = |place: u32| &calls[place as usize].what[MODULE_FRAME.len()..];
+            let mut path = Vec::from_iter(outwards(calls, Some(place)).take(MAX_MODULE_DEPTH).map(name));
+            path.reverse();
+            spelling.module = Some(path.join(".").into());
+        }
+        self.index(spelling)
+    }
+
+    pub fn finish(self) -> OriginTable {
+        OriginTable(self.spellings.iter().map(Spelling::read).collect())
+    }
+
+    fn spelling(&self, index: OriginIndex) -> Option<&Spelling> {
+        self.spellings.get(index.0.checked_sub(1)? as usize)
     }
 
     #[inline]

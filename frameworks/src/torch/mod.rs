@@ -55,7 +55,8 @@ impl Follower {
         }
     }
 
-    /// For any thread that may wait for the dynamic loader. It never waits for another that is looking.
+    /// For any thread that may wait for the dynamic loader. It never waits for another that is looking. Not at exit,
+    /// when PyTorch's statics may be gone.
     pub fn look(&self) {
         if self.is_settled.swap(true, Acquire) {
             return;
@@ -79,7 +80,6 @@ impl Follower {
 
     /// For the writer's thread, before it collects finished work.
     pub fn flush(&self) {
-        self.look();
         let Some(recording) = RECORDING.get() else { return };
         recording.allocator.flush(&recording.sinks);
         if recording.operators.as_ref().is_some_and(Operators::has_unnamed_modules) {

@@ -21,39 +21,38 @@ fn last_failure(job: &Job<'_>, process: &ProcessTrace) -> Option<(bool, Finding)
     let settled = process.steps.as_ref().map_or(0, |steps| steps.steady_span().0);
     let mut failures = Vec::from_iter(timeline.failed_allocations.iter().filter(|failure| failure.start >= settled));
     // PyTorch asks the driver twice before it gives up, and those are the same request.
-    if failures.iter().max_by_key(|failure| failure.start).is_some_and(|last| last.device.is_some()) {
-        failures.retain(|failure| failure.device.is_some());
+    if failures.iter().max_by_key(|failure| failure.start).is_some_and(|last| last.refusal.is_some()) {
+        failures.retain(|failure| failure.refusal.is_some());
     }
-    let &&FailedAllocation { start, end, bytes, stack, device } =
+    let &&FailedAllocation { start, end, bytes, stack, refusal } =
         failures.iter().max_by_key(|failure| failure.start)?;
     let has_gone_on = timeline.ops.iter().rev().any(|op| op.launched().unwrap_or(op.start) > end);
 
     let size = bytes.map(|bytes| format!(" of {}", wording::bytes(bytes))).unwrap_or_default();
     let mut text =
         format!("The program{} ran out of memory: an allocation{size} failed", phrases::of_process(job.trace, process));
-    let from_driver = timeline.memory.iter().map(|(&device, held)| (bytes_at(held, start), device));
-    let reserved = timeline.allocators.0.iter().map(|(&device, one)| (bytes_at(&one.reserved, end), device));
-    let fullest = from_driver.chain(reserved).filter(|&(_, own)| device.is_none_or(|device| device == own)).max();
+    let known = refusal.and_then(|refusal| refusal.device);
+    let reserved = refusal.and_then(|refusal| refusal.reserved);
+    let held = timeline.memory.iter().filter_map(|(&device, held)| Some((bytes_at(held, start)?, device)));
+    let held = held.filter(|&(_, device)| known.is_none_or(|known| known == device)).chain(reserved.zip(known));
     let mut capacity = 0;
-    let mut spare = 0;
-    let mut snapshot = None;
-    if let Some((Some(held), device)) = fullest {
+    if let Some((held, device)) = held.max() {
         text += &format!(", while it held {}", wording::bytes(held));
         capacity = process.info.process.devices.iter().find(|one| one.id == device).map_or(0, |one| one.memory_bytes);
         if capacity > 0 {
             text += &format!(" of the GPU's {}", wording::bytes(capacity));
         }
-        if let Some(allocator) = timeline.allocators.0.get(&device)
-            && let Some(allocated) = bytes_at(&allocator.allocated, end)
-        {
-            text += &format!(". Tensors had {}", wording::bytes(allocated));
-            if let Some(reserved) = bytes_at(&allocator.reserved, end) {
-                text += &format!(" of the {} that PyTorch had reserved", wording::bytes(reserved));
-                spare = reserved.saturating_sub(allocated);
-            }
-            snapshot = allocator.snapshots.iter().find(|one| one.is_at_failure && one.at == start);
+    }
+    let mut spare = 0;
+    if let Some(refusal) = refusal {
+        text += &format!(". Tensors had {}", wording::bytes(refusal.allocated));
+        if let Some(reserved) = reserved {
+            text += &format!(" of the {} that PyTorch had reserved", wording::bytes(reserved));
+            spare = reserved.saturating_sub(refusal.allocated);
         }
     }
+    let mut snapshots = timeline.allocators.0.values().flat_map(|allocator| &allocator.snapshots);
+    let snapshot = snapshots.find(|one| one.is_at_failure && one.at == start);
     if let Some(holder) = snapshot.and_then(|snapshot| snapshot.holders.first()) {
         text += &format!(", and {} holds the most, {}", holder.line, wording::bytes(holder.bytes));
     }
