@@ -47,6 +47,13 @@ impl Coverage {
         self.folded_ns + length(&self.intervals)
     }
 
+    /// How much of a recent stretch is covered.
+    pub fn within_ns(&mut self, start: u64, end: u64) -> u64 {
+        self.sort();
+        let later = &self.intervals[self.intervals.partition_point(|interval| interval.1 <= start)..];
+        later.iter().take_while(|interval| interval.0 < end).map(|one| one.1.min(end) - one.0.max(start)).sum()
+    }
+
     fn sort(&mut self) {
         if self.sorted_len < self.intervals.len() {
             self.intervals.sort();

@@ -1,6 +1,7 @@
 //! Answers from batches. It knows no vendor and no file format.
 #![cfg_attr(not(feature = "reports"), allow(dead_code, reason = "the reports use the rest"))]
 
+mod busy_time;
 mod coverage;
 mod estimator;
 mod live_steps;

@@ -3,22 +3,13 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use gputrace_core::{
-    Detail, DeviceTotal, KernelTotal, Queue, SampleError, Slice, Text, Timed, Totals, Unsampled, Window,
-};
+use gputrace_core::{Detail, KernelTotal, Queue, SampleError, Slice, Text, Timed, Totals, Unsampled, Window};
 
-use crate::coverage::Coverage;
+use crate::busy_time::BusyTime;
 use crate::estimator::{Estimator, Size, Stratum};
 
-const INTERVALS_FOR_EACH_DEVICE: usize = 1 << 18;
 /// Work of further names is totalled under one.
 const MAX_NAMES: usize = 4096;
-
-struct DeviceTime {
-    first_ns: u64,
-    last_ns: u64,
-    busy: Coverage,
-}
 
 /// What tells work of one name apart.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,7 +38,7 @@ pub struct RunningTotals {
     counts: Totals,
     /// For each device.
     work: HashMap<(Text, Kind), BTreeMap<u32, Estimator>>,
-    devices: BTreeMap<u32, DeviceTime>,
+    devices: BTreeMap<u32, BusyTime>,
 }
 
 impl RunningTotals {
@@ -59,10 +50,11 @@ impl RunningTotals {
                     let work = Unsampled::like(op.kind, op.graph);
                     let queue = slice.track.queue();
                     let stratum = self.count(&mut batch, &slice.name, work, Size::of_op(op.kind), queue);
-                    stratum.add_timed(slice.duration_ns(), Timed::read(&slice.args));
+                    let timed = Timed::read(&slice.args);
+                    stratum.add_timed(slice.duration_ns(), timed);
                     if let Some(queue) = queue {
                         let end = slice.start.0 + slice.duration_ns();
-                        self.device(queue, slice.start.0, end).busy.add(slice.start.0, end);
+                        self.devices.entry(queue.device).or_default().add_timed(slice.start.0, end, timed.weight);
                     }
                 }
                 Detail::Call(call) => {
@@ -72,7 +64,7 @@ impl RunningTotals {
                         self.count(&mut batch, name, work, Size::of_launch(work, call.bytes), call.queue)
                             .add_unsampled();
                         if let Some(queue) = call.queue {
-                            self.device(queue, slice.start.0, slice.start.0);
+                            self.devices.entry(queue.device).or_default().reach(slice.start.0, slice.start.0);
                         }
                     }
                 }
@@ -123,13 +115,8 @@ impl RunningTotals {
                 });
             }
         }
-        let devices = self.devices.iter_mut().map(|(&device, time)| {
-            let span_ns = time.last_ns - time.first_ns;
-            let unsampled_ns = unsampled_ns.get(&device);
-            // What was not timed is taken to have run beside nothing else.
-            let busy_ns = time.busy.total_ns().saturating_add(unsampled_ns.copied().unwrap_or(0)).min(span_ns);
-            DeviceTotal { device, span_ns, busy_ns, exact: time.busy.is_exact() && unsampled_ns.is_none() }
-        });
+        let devices =
+            self.devices.iter_mut().map(|(&device, busy)| busy.total(device, unsampled_ns.get(&device).copied()));
         Totals { kernels: merge_kernels(kernels), devices: devices.collect(), ..self.counts.clone() }
     }
 
@@ -146,19 +133,6 @@ impl RunningTotals {
         *if let Unsampled::Replay { .. } = work { &mut self.counts.graphs } else { &mut self.counts.gpu_ops } += 1;
         let key = (name.as_ptr(), queue.map_or(0, |queue| queue.device), size, work);
         &mut batch.entry(key).or_insert((name, Stratum::default())).1
-    }
-
-    /// The device's time, which now takes in that stretch.
-    #[inline]
-    fn device(&mut self, queue: Queue, start: u64, end: u64) -> &mut DeviceTime {
-        let device = self.devices.entry(queue.device).or_insert_with(|| DeviceTime {
-            first_ns: start,
-            last_ns: end,
-            busy: Coverage::with_capacity(INTERVALS_FOR_EACH_DEVICE),
-        });
-        device.first_ns = device.first_ns.min(start);
-        device.last_ns = device.last_ns.max(end);
-        device
     }
 }
 

@@ -92,14 +92,15 @@ fn thread_trace_lines(outcome: &Outcome) -> Vec<String> {
 
 fn kernel_lines(kernels: &[KernelTotal]) -> Vec<String> {
     let all_ns = kernels.iter().fold(0, |sum: u64, kernel| sum.saturating_add(kernel.total_ns));
+    let error_width = if kernels.iter().any(|kernel| kernel.sampled.is_some()) { 8 } else { 0 };
     let line = |kernel: &KernelTotal| {
         let total = duration(kernel.total_ns);
         let error_ns = kernel.sampled.and_then(|sampled| sampled.error_ns);
-        let error = error_ns.map(|ns| format!(" {:>7}", report::error(ns, kernel.total_ns))).unwrap_or_default();
+        let error = report::error(error_ns.unwrap_or(0), kernel.total_ns);
         let share = percent(kernel.total_ns, all_ns);
         let mean = duration(kernel.total_ns / kernel.count.max(1));
         let name = text::name(&kernel.name, NAME_WIDTH);
-        format!("{total:>9}{error} {share:>6} {:>10} x {mean:<8} {name}", count(kernel.count))
+        format!("{total:>9}{error:>error_width$} {share:>6} {:>10} x {mean:<8} {name}", count(kernel.count))
     };
     let is_known = |kernel: &&KernelTotal| kernel.sampled.is_none_or(|sampled| sampled.samples > 0);
     kernels.iter().filter(is_known).take(KERNELS_SHOWN).map(line).collect()

@@ -78,7 +78,7 @@ fn by_name(title: &str, rows: &[KernelReport], totals: &Totals, view: &View, usu
 /// A total, its error and its share.
 fn time_cells(total_ns: Option<u64>, error_ns: Option<u64>, totals: &Totals) -> [String; 3] {
     let Some(ns) = total_ns else { return ["unknown".into(), String::new(), String::new()] };
-    [duration(ns), error(error_ns.unwrap_or(0), ns), percent(ns, totals.gpu_ns)]
+    [duration(ns), error(error_ns.unwrap_or(0), ns), percent(ns, totals.by_name_ns)]
 }
 
 /// As a share of the whole. Empty if there is none.

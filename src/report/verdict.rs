@@ -10,6 +10,7 @@ const UNFINISHED_SHOWN: usize = 4;
 const NAME_WIDTH: usize = 72;
 const QUEUED_SHOWN: usize = 3;
 const SUSPECTS_SHOWN: usize = 8;
+const AMONG_SHOWN: usize = 16;
 
 pub fn contents(gpu_ops: u64, graphs: u64, calls: u64, ranges: u64, processes: usize) -> String {
     let graphs = if graphs > 0 { format!(", {}", counted(graphs, "whole graph")) } else { String::new() };
@@ -69,8 +70,11 @@ pub fn unfinished_lines(UnfinishedWork { work, rank, .. }: &UnfinishedWork) -> V
         first += &format!(", for {}", duration(work.stuck_ns));
     }
     let mut lines = vec![first];
-    lines.extend(work.among.iter().take(SUSPECTS_SHOWN).map(|one| format!("    {}", times(one, NAME_WIDTH))));
-    lines.extend(text::more(work.among.len(), SUSPECTS_SHOWN).map(|more| format!("  {more}")));
+    // What is launched all the time is the least likely to hang now.
+    let mut among = Vec::from_iter(&work.among);
+    among.sort_by_key(|one| one.count);
+    lines.extend(among.iter().take(AMONG_SHOWN).map(|one| format!("    {}", times(one, NAME_WIDTH))));
+    lines.extend(text::more(among.len(), AMONG_SHOWN).map(|more| format!("  {more}")));
     if let Some(call) = &work.held_by {
         lines.push(format!("    it may not have begun: {} stands ahead of it", printable(call)));
     }

@@ -74,6 +74,7 @@ mod rocm_sharing;
 mod rocprof;
 mod sampled;
 mod sampled_ranks;
+mod sampled_recorded;
 mod sandbox;
 mod screen;
 mod shapes;

@@ -11,7 +11,7 @@ use crate::sandbox::{Sandbox, batches_in};
 const CONTENTS: [&str; 3] = [
     "select ts, dur, category, name, (select group_concat(key || '=' || display_value) from
        (select * from args where arg_set_id = slice.arg_set_id and key like 'debug.%' order by key))
-     from slice where category not in ('meta', 'step', 'finding') order by 1, 2, 3, 4, 5",
+     from slice where category not in ('meta', 'step', 'finding', 'gpu_step') and extract_arg(arg_set_id, 'debug.inferred') is null order by 1, 2, 3, 4, 5",
     "select ts, value from counter order by 1, 2",
     "select a.ts, b.ts from flow join slice a on a.id = slice_out join slice b on b.id = slice_in order by 1, 2",
 ];
@@ -67,6 +67,16 @@ fn graphs_and_a_death_during_a_hang() {
 fn custom_arguments_on_every_kind_of_slice() {
     opens_whole("2/arguments", json!({"/gpu_ops": 3, "/calls": 1, "/lost": 1}));
     assert_eq!(batches_in(&repository().join("tests/released/2/arguments.pftrace")), every_kind_of_slice());
+}
+
+#[test]
+fn sampled_timing_and_a_hang_among_launches_that_were_not_timed() {
+    let facts = json!({
+        "/complete": true, "/timing": "sampled", "/gpu_ops": 544, "/graphs": 8, "/samples": 117,
+        "/kernels/1/count": 48, "/kernels/1/samples": 6, "/steps/0/count": 8,
+    });
+    opens_whole("3/sampled", facts);
+    opens_whole("3/stuck", json!({"/lost": 0, "/gpu_ops": 701, "/unfinished/0/among/2": {"name": "gemm", "count": 9}}));
 }
 
 #[test]

@@ -185,6 +185,22 @@ fn work_that_is_pending_at_exit_is_waited_for() {
 }
 
 #[test]
+fn a_watched_job_times_few_dispatches_and_still_names_the_one_that_hangs() {
+    let sandbox = fake_gpu!();
+    let watched = sandbox.watch("--max-dumps 0", r#""$ROCM/on" $CHIP "$ROCM/program" hang 3000 100000000"#);
+    watched.wait_for_report("the last three launches stand still", |report| {
+        report["unfinished"][0]["behind"] == 2 && report["unfinished"][0]["stuck_ns"].as_u64() > Some(200_000_000)
+    });
+    watched.kill_program().exits(137);
+    let report = sandbox.report(TRACE);
+    let (plain, stuck) = (&report["kernels"][0], &report["unfinished"][0]);
+    assert_eq!(json!([report["timing"], plain["name"], stuck["name"]]), json!(["sampled", "plain", "other(Task)"]));
+    // The two behind it count unless they were to be timed, and then they are lost like the one that hangs.
+    assert_eq!(plain["count"].as_u64().unwrap() + report["lost"].as_u64().unwrap(), 3003);
+    assert!((1..1500).contains(&plain["samples"].as_u64().unwrap()), "{plain}");
+}
+
+#[test]
 fn a_kernel_that_never_ends_is_named_and_the_program_exits() {
     let sandbox = fake_gpu!();
     sandbox.record_hip("", "pending 10 100000000").says("3 GPU operations with no times");

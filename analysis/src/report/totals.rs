@@ -19,6 +19,9 @@ pub struct Totals {
     /// The sum of all operations, which every share of GPU time is a share of.
     pub gpu_ns: u64,
     pub gpu_error_ns: u64,
+    /// What the kernels, graphs and copies have their shares of, since their estimates may add up to more.
+    #[serde(skip)]
+    pub by_name_ns: u64,
     /// How many operations were timed.
     pub samples: u64,
     /// Those of whose name none was.
@@ -153,9 +156,10 @@ impl Sums {
     pub fn finish(self, request: &Request) -> Totals {
         let Overall { total_ns, error, samples, unknown_ops } = self.work.overall();
         let Tables { kernels, graphs: by_graph, copies } = self.work.finish();
-        // The two differ where waits show that the samples have missed something.
-        let gpu_ns = self.gpu_ns.max(total_ns);
-        let gpu_error_ns = error.total_ns().max(gpu_ns - total_ns);
+        // The two differ where waits show that the samples are off.
+        let gpu_ns = self.gpu_ns;
+        let gpu_error_ns = error.total_ns().max(gpu_ns.abs_diff(total_ns));
+        let by_name_ns = gpu_ns.max(total_ns);
         let mut by_range = Vec::from_iter(self.ranges.into_iter().map(|(name, total)| RangeReport { name, ..total }));
         by_range.sort_by_key(|range| Reverse((range.gpu_ns, range.host_ns)));
         let (by_op, by_stack, by_module) = self.callers.finish();
@@ -164,6 +168,7 @@ impl Sums {
         Totals {
             gpu_ns,
             gpu_error_ns,
+            by_name_ns,
             samples,
             unknown_ops,
             by_graph,

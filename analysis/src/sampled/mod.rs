@@ -13,12 +13,6 @@ use crate::timeline::ProcessTimeline;
 pub fn complete(timeline: &mut ProcessTimeline) {
     let Some(samples) = &mut timeline.samples else { return };
     let mut evidence = std::mem::take(&mut samples.evidence);
-    let sites = &timeline.sites;
-    timeline.ops.retain(|op| {
-        let site = &sites[op.site as usize];
-        let is_stuck = |&(queue, since)| queue == site.queue && op.launched() >= Some(since);
-        !(site.is_unsampled && evidence.stuck.iter().any(is_stuck))
-    });
     timeline.ops.sort_unstable_by_key(|op| (op.launched(), op.start));
     let expected_ns = durations::estimate(timeline);
     placement::place(timeline, &mut evidence, &expected_ns);

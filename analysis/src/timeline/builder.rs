@@ -86,10 +86,6 @@ impl TimelineBuilder {
                 _ => self.add_host(slice),
             }
         }
-        if let (Some(samples), Some(summary)) = (&mut self.timeline.samples, &batch.summary) {
-            let stuck = summary.unfinished.iter().filter(|work| work.is_stuck());
-            samples.evidence.stuck.extend(stuck.filter_map(|work| Some((work.queue?, work.launched.0))));
-        }
         self.launches.end_batch();
         self.stacks.end_batch();
         for sample in &batch.samples {

@@ -23,8 +23,6 @@ pub struct Evidence {
     pub timed_launches: Vec<(u64, u64)>,
     /// The launch, the site and the bytes of each copy that was not timed.
     pub copies: Vec<(u64, u32, u64)>,
-    /// For each stream that stood still at the end, the first launch that was not seen to finish.
-    pub stuck: Vec<(Queue, u64)>,
 }
 
 impl Evidence {
