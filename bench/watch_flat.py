@@ -1,4 +1,4 @@
-"""Checks that a watched job's memory and disk stay flat over 100 million launches: `watch_flat.py GPUTRACE [LAUNCHES]`."""
+"""Checks that a watched job's memory and disk are flat over 100M launches: `watch_flat.py GPUTRACE [LAUNCHES]`."""
 
 import contextlib
 import json

@@ -62,9 +62,11 @@ pub mod cuda {
 
     use gputrace_backend_cuda::CudaTracer;
     use gputrace_backend_cupti::CuptiTracer;
+    use gputrace_core::{Config, Error, GpuTracer, Result, Sinks};
     use gputrace_nvtx as nvtx;
 
     use super::{ProcessLocal, Session, entries, guest};
+    use crate::tracers::Handoff;
 
     /// In a forked child, NVTX's tables were filled by the parent, so the driver's entry binds the ranges too.
     fn session_with_ranges() -> Option<&'static Session> {
@@ -108,8 +110,19 @@ pub mod cuda {
     /// A `record` within a watched job inherits the preloaded library, and has CUPTI instead.
     fn join_watched() {
         if let Some(session) = session_with_ranges().filter(|session| session.tracing.config.sampling.is_some()) {
-            session.attach("cuda", Box::new(CudaTracer::default()));
+            session.attach("cuda", Box::new(Handoff::new(Box::new(CudaTracer::default()), load_cupti)));
         }
+    }
+
+    fn load_cupti(config: &Config, sinks: Sinks) -> Result<Box<dyn GpuTracer>> {
+        if gputrace_backend_cuda::has_conditional_graphs() {
+            let problem = "the program has graphs with conditional nodes, on which a late CUPTI can fault the GPU";
+            return Err(Error::new(problem, "Use `gputrace record --paused` for such a program."));
+        }
+        let mut tracer = CuptiTracer::default();
+        tracer.start(config, sinks)?;
+        gputrace_backend_cupti::late::catch_up();
+        Ok(Box::new(tracer))
     }
 
     /// Called once by each library that uses NVTX, possibly before the driver has started.

@@ -27,6 +27,8 @@ pub struct Harvester<'a> {
     pub api: &'a Api,
     pub registry: &'a Registry,
     pub clock: Clock,
+    /// Otherwise a stream may be busy with launches that we have not seen.
+    pub sees_launches: bool,
     pub found: &'a Mutex<Vec<Found>>,
 }
 
@@ -180,7 +182,7 @@ impl Harvester<'_> {
         // SAFETY: nobody destroys the stream while we have the context's `reading`.
         match unsafe { (self.api.query_stream)(stream.handle) } {
             SUCCESS => stream.note_finished(last, self.clock.now()),
-            _ if stream.was_entered_last(last) => self.tell_unfinished(stream, last, asked_at),
+            _ if self.sees_launches && stream.was_entered_last(last) => self.tell_unfinished(stream, last, asked_at),
             _ => {}
         }
     }

@@ -98,7 +98,14 @@ impl Watcher {
     }
 
     pub fn harvester(&self) -> Harvester<'_> {
-        Harvester { api: self.api, registry: &self.registry, clock: self.sinks.clock, found: &self.found }
+        let sees_launches = self.is_at(Level::Launches);
+        Harvester {
+            sees_launches,
+            api: self.api,
+            registry: &self.registry,
+            clock: self.sinks.clock,
+            found: &self.found,
+        }
     }
 
     #[inline(always)]

@@ -164,6 +164,11 @@ fn why_no_work(outcome: &Outcome, config: &Config) -> String {
                                        the program must pass on HSA_TOOLS_LIB and GPUTRACE_PLAN. If it runs in a \
                                        container or on another host, run gputrace in there."
             .into(),
+        None if config.sampling.is_some() => {
+            "the program never started CUDA, or did so in a container, on another host \
+                                              or with LD_PRELOAD cleared. If so, run gputrace in there."
+                .into()
+        }
         None => "the program never started CUDA. If it does so in a container, on another host or with a cleared \
                  environment, run gputrace in there."
             .into(),

@@ -13,6 +13,7 @@ use gputrace_run_folder::Keeper;
 /// What a process has mapped once it has started a GPU. Tools that only ask about one, as nvidia-smi does, have none.
 const GPU_MAPPINGS: [&str; 3] = ["/dev/nvidia-uvm", "/dev/kfd", gputrace_backend_mock::injection::DEVICE_NAME];
 const AGENT_MAPPING: &str = "libgputrace";
+const PRELOAD_MAPPING: &str = "libgputrace-preload";
 /// Looking takes at most one part in this many of a processor, beyond a first allowance.
 const TIME_SHARE: u32 = 100;
 const TIME_SHARE_WHILE_WATCHING: u32 = 1000;
@@ -63,7 +64,7 @@ impl UntracedSearch {
         let before = processor_time();
         self.report(keeper);
         for pid in self.descendants(program) {
-            self.inspect(pid);
+            self.inspect(pid, keeper);
         }
         self.suspects.extend(self.starting.extract_if(|pid, _| !self.descends.contains_key(pid)));
         self.spent += processor_time().saturating_sub(before);
@@ -103,7 +104,7 @@ impl UntracedSearch {
         self.descends.iter().filter(|(_, descends)| **descends).map(|(&pid, _)| pid).collect()
     }
 
-    fn inspect(&mut self, pid: u32) {
+    fn inspect(&mut self, pid: u32, keeper: &Keeper) {
         let Some(Stat { name, program_start, .. }) = stat(pid) else { return };
         if self.settled.get(&pid) == Some(&program_start) {
             return;
@@ -111,7 +112,12 @@ impl UntracedSearch {
         let suspicion = match fs::read(format!("/proc/{pid}/maps")) {
             Ok(maps) => {
                 let maps = String::from_utf8_lossy(&maps);
-                if maps.contains(AGENT_MAPPING) {
+                let needs_the_preload = self.is_watching && cfg!(feature = "cuda") && maps.contains("/libcuda.so");
+                if needs_the_preload && maps.contains(AGENT_MAPPING) && !maps.contains(PRELOAD_MAPPING) {
+                    // NVTX has loaded the agent, so it counts as traced.
+                    keeper.add_gap(lacks_the_preload(pid, &name));
+                    None
+                } else if maps.contains(AGENT_MAPPING) {
                     None
                 } else if GPU_MAPPINGS.iter().any(|mapping| maps.contains(mapping)) {
                     Some(used_a_gpu(pid, &name))
@@ -159,6 +165,13 @@ fn used_a_gpu(pid: u32, name: &str) -> Notice {
     Notice::failure(Error::new(
         format!("process {pid} ({name}) used a GPU and is not in the trace, because it never loaded gputrace"),
         "Let it inherit the whole environment, or put gputrace directly in front of it.",
+    ))
+}
+
+fn lacks_the_preload(pid: u32, name: &str) -> Notice {
+    Notice::failure(Error::new(
+        format!("the CUDA calls of process {pid} ({name}) are not in the trace, because its LD_PRELOAD was replaced"),
+        "Have whatever starts it add to LD_PRELOAD, or put gputrace directly in front of it.",
     ))
 }
 

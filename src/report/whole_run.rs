@@ -30,7 +30,8 @@ pub fn sections(whole: &WholeRun, view: &View, usually: usize) -> [Vec<String>; 
     let kernels = Vec::from_iter(whole.kernels.iter().filter(|kernel| view.matches(&kernel.name)));
     let table = view.first_rows(&["total", "error", "share", "count", "kernel"], &kernels, usually, |kernel| {
         let total = kernel.total_ns.map_or("unknown".into(), duration);
-        let error = kernel.error_ns.map(|ns| format!("±{}", duration(ns))).unwrap_or_default();
+        let error = kernel.error_ns.filter(|&ns| ns > 0).zip(kernel.total_ns);
+        let error = error.map(|(ns, total_ns)| format!("±{}", percent(ns, total_ns))).unwrap_or_default();
         let share = kernel.total_ns.map(|ns| percent(ns, all_ns)).unwrap_or_default();
         Row::named([total, error, share, count(kernel.count)], &kernel.name, String::new())
     });

@@ -4,6 +4,7 @@
 #   record  needs the GPU, nvcc, PyTorch, JAX, CuPy and Triton; leaves traces in FOLDER
 #   trouble needs the GPU, nvcc and PyTorch; deaths, hangs, faults and windows
 #   unusual needs the GPU, nvcc 13, PyTorch and JAX; work that CUPTI reports wrongly or not at all
+#   always-on needs the GPU and PyTorch; the dumps, windows and metrics of a watched job
 #   ranks   needs the GPU and PyTorch; NCCL jobs with a late rank
 #   watch   needs the GPU, nvcc, PyTorch, transformers, torchvision, JAX, CuPy, Triton and nsys; counts, harm, ranks,
 #           accuracy and cost under `watch`, which take half an hour more
@@ -16,12 +17,13 @@ cd "$(dirname "$0")/../.."
 mkdir -p "$results"
 shift
 
-for step in ${@:-build record trouble unusual ranks watch race judge}; do
+for step in ${@:-build record trouble unusual always-on ranks watch race judge}; do
   case $step in
     build) cargo build --release --locked --bin gputrace --example cudarc ;;
     record) python3 tests/gpu/record.py "$bin/gputrace" "$bin/examples/cudarc" "$results" ;;
     trouble) python3 tests/gpu/trouble.py "$bin/gputrace" "$results" ;;
     unusual) python3 tests/gpu/unusual_work.py "$bin/gputrace" "$results" ;;
+    always-on) python3 tests/gpu/always_on.py "$bin/gputrace" "$results" ;;
     ranks) python3 tests/gpu/ranks.py "$bin/gputrace" "$results" ;;
     watch)
       CUDARC=$bin/examples/cudarc python3 tests/gpu/watch.py "$bin/gputrace" "$results"
@@ -37,6 +39,6 @@ for step in ${@:-build record trouble unusual ranks watch race judge}; do
       scripts/setup-tools.sh perfetto lint
       GPU_RESULTS=$results target/tools/lint/bin/pytest -q -rP --tb=short -p no:cacheprovider tests/gpu/test_traces.py
       ;;
-    *) echo "unknown step $step: use build, record, trouble, unusual, ranks, watch, race or judge" >&2 && exit 2 ;;
+    *) echo "unknown step $step: use build, record, trouble, unusual, always-on, ranks, watch, race or judge" >&2 && exit 2 ;;
   esac
 done

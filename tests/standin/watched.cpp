@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <sys/wait.h>
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <string>
@@ -131,6 +132,22 @@ static void stuck(const char* name, bool traps) {
   REQUIRE(CU(cuCtxSynchronize)() == CUDA_ERROR_LAUNCH_FAILED);
 }
 
+// Two threads launch until there is a file "enough". It prints how often, as they go and at the end.
+static void until_told() {
+  CUfunction kernel = load("quick", 1000);
+  std::atomic<long> launched = 0;
+  auto work = [&] {
+    for (CUstream stream = new_stream(); access("enough", F_OK); usleep(200)) {
+      launch(kernel, stream, 10);
+      printf("%ld\n", launched += 10), fflush(stdout);
+    }
+  };
+  std::thread other(work);
+  work();
+  other.join();
+  printf("%ld\n", launched.load());
+}
+
 int main(int, char** arguments) {
   std::string scenario = arguments[1];
   if (scenario == "no-cuda") return puts(dlsym(RTLD_DEFAULT, "cuInit") || !dlerror() ? "found" : "done"), 0;
@@ -145,6 +162,7 @@ int main(int, char** arguments) {
       {"threads", threads},
       {"beside-a-capture", beside_a_capture},
       {"contexts", contexts},
+      {"until-told", until_told},
       {"few", [] { launch(load("quick", 1000), nullptr, 500); }},
       {"fork", [] { launch(load("parent", 1000), nullptr, 200); }},
       {"stuck-kernel", [] { stuck("spins", false); }},

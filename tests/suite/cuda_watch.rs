@@ -151,3 +151,32 @@ fn a_child_that_was_forked_after_the_look_up_is_watched_too() {
     watch(&sandbox, "", "loading fork");
     assert_eq!(counts(&sandbox), json!({"child": 100, "parent": 200}));
 }
+
+#[test]
+fn cupti_times_each_window_and_every_launch_is_counted_once() {
+    let sandbox = with_programs(stand_in!());
+    let job = sandbox.watch(r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#, r#""$PROGRAMS"/loading until-told"#);
+    for window in ["gputrace.window1.pftrace", "gputrace.window2.pftrace"] {
+        job.let_run(500);
+        sandbox.run("start").exits(0);
+        job.let_run(500);
+        sandbox.run("stop").exits(0).says(window);
+        let report = sandbox.report(window);
+        assert!(report["timing"] == "every" && report["gpu_ops"].as_u64() >= Some(400), "{report}");
+    }
+    job.let_run(500);
+    sandbox.write("enough", "");
+    let launched: u64 = job.wait().exits(0).stdout.lines().nth_back(1).unwrap().parse().unwrap();
+    assert_eq!(counts(&sandbox), json!({"quick": launched}));
+}
+
+#[test]
+fn without_cupti_a_window_has_samples_and_says_why() {
+    let sandbox = with_programs(stand_in!());
+    let job = sandbox.watch("--max-dumps 0 --cupti missing", r#""$PROGRAMS"/loading until-told"#);
+    job.let_run(100);
+    sandbox.run("start").exits(0);
+    job.wait_for("the window has only samples").let_run(500);
+    sandbox.run("stop").exits(0);
+    assert_eq!(sandbox.report("gputrace.window1.pftrace")["timing"], "sampled");
+}

@@ -28,6 +28,8 @@ pub struct Writer {
     joiner: Joiner,
     segments: SegmentWriter,
     alarms: Alarms,
+    /// As of the last segment. Between windows, only a stall makes the open calls worth a segment.
+    suspected_stall: Option<Timestamp>,
     /// Only if the command line serves them.
     metrics: Option<Metrics>,
     status: WriterStatus,
@@ -58,6 +60,7 @@ impl Writer {
             joiner: Joiner::new(config, process.clock.began, stacks),
             segments: SegmentWriter::new(process, config, file),
             alarms: Alarms::new(config),
+            suspected_stall: None,
             metrics: config.publishes_metrics.then(Metrics::default),
             status: WriterStatus::default(),
             flushed_at: None,
@@ -80,7 +83,9 @@ impl Writer {
         self.alarms.check_slices(now, &self.joiner.out.slices, &open);
         // Before the write, which may push their cause out of the ring.
         self.pass_on_alarms();
-        if let Err(error) = self.segments.write(&mut self.joiner, now, open, host_has_changed || process_has_changed) {
+        let suspected_before = std::mem::replace(&mut self.suspected_stall, self.alarms.suspected_stall());
+        let has_changed = host_has_changed || process_has_changed || suspected_before != self.suspected_stall;
+        if let Err(error) = self.segments.write(&mut self.joiner, now, open, has_changed) {
             self.notify(now, Notice::warning(error));
         }
         self.reader.release();

@@ -17,7 +17,7 @@ pub fn prepare(agent: Agent<'_>) -> Result<&'static Session> {
     let _lock = lock(ONE_AT_A_TIME.get_or_set(Default::default));
     if std::env::var_os(Plan::VARIABLE).is_some() {
         return Err(Error::new(
-            "this process is already being recorded, by `gputrace record`",
+            "this process is already being recorded, by `gputrace record` or `watch`",
             "Run it without that, or leave out its own recording: its ranges go into that trace.",
         ));
     }

@@ -1,5 +1,7 @@
 //! The one owner of all the process's tracers. Their failures become notices.
 
+#[cfg(feature = "cuda")]
+mod handoff;
 mod plugins;
 
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
@@ -9,6 +11,8 @@ use gputrace_core::{Backlog, Config, CorrelationSpace, Error, Event, GpuTracer, 
 use gputrace_process::guest::lock;
 use gputrace_writer::Inbox;
 
+#[cfg(feature = "cuda")]
+pub use handoff::Handoff;
 use plugins::Plugins;
 
 /// The longest that a thread of the program waits for the writer thread to let go of the tracers.

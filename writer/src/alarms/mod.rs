@@ -105,6 +105,10 @@ impl Alarms {
         self.raised.extend(self.stalls.check(now, since, job, gpu_has_work));
     }
 
+    pub fn suspected_stall(&self) -> Option<Timestamp> {
+        self.stalls.suspected
+    }
+
     /// For when the tracing itself holds the program up.
     pub fn excuse_steps_around(&mut self, at: Timestamp) {
         self.slow_steps.excuse_around(at);

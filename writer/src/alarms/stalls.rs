@@ -27,6 +27,8 @@ pub struct Stalls {
     reported: Option<(Timestamp, u64)>,
     /// Whether some thread is in a call that waits for the GPU.
     is_waiting: bool,
+    /// Since when something has stood still, if that is half-way to a stall.
+    pub suspected: Option<Timestamp>,
 }
 
 impl Stalls {
@@ -40,6 +42,7 @@ impl Stalls {
             judges_by_itself: conditions.contains(&DumpCondition::UnusualStall),
             reported: None,
             is_waiting: false,
+            suspected: None,
         }
     }
 
@@ -55,6 +58,7 @@ impl Stalls {
         job: Job,
         gpu_has_work: impl FnOnce() -> bool,
     ) -> Option<Alarm> {
+        self.suspected = since.filter(|&since| self.fixed_limit_ns.is_some_and(|ns| now.since(since) >= ns / 2));
         let since = since?;
         let stalled_ns = now.since(since);
         if let Some((began, lasted_ns)) = &mut self.reported

@@ -95,9 +95,9 @@ impl Joiner {
         self.windows.follow(control_block, &mut self.memory.restatements, &mut self.out)
     }
 
-    /// Whether host events are being kept now, if only the calls that are open.
+    /// Whether host events are being kept now.
     pub fn is_logging(&self) -> bool {
-        self.logs_between_windows || self.watches_for_stalls || self.windows.open_since().is_some()
+        self.logs_between_windows || self.windows.open_since().is_some()
     }
 
     /// Call after [`Self::add_host`] for all that was committed before these were delivered.
