@@ -42,7 +42,7 @@ model, inputs = nn.Sequential(Block(5), Block(7)), torch.ones(3, 4)
 # Each is most likely made where the one before was.
 doomed = [type(name, (nn.Module,), {"forward": lambda _, x: x.neg()}) for name in ["First", "Second"]]
 device.launch_in_operators(gpu.launch)
-with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profiler:
+with torch.autograd.profiler.profile(record_shapes=True, use_kineto=True) as profiler:
     model(inputs).sum().backward()
     others()
     for kind in doomed:

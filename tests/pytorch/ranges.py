@@ -28,7 +28,7 @@ loader = torch.utils.data.DataLoader([torch.ones(2)])
 
 
 def nested():
-    with record_function("outer, größe"):
+    with record_function("outer, with a comma"):
         for batch in loader:
             with record_function("inner"):
                 gpu.launch()

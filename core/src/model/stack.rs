@@ -79,6 +79,8 @@ impl Frame {
             Place::Offset(_) if self.file_name().contains(".so") => 1,
             Place::Offset(_) => 2,
             Place::Line(_) if is_under(&["-packages/torch/", "-packages/triton/", "<frozen "]) => 3,
+            // A PyTorch that was built from source may lie anywhere.
+            Place::Line(_) if is_under(&["/torch/nn/modules/", "/torch/autograd/", "/torch/optim/", "/torch/_"]) => 3,
             Place::Line(_) if self.is_generated() || self.file.starts_with("<eval_with_key>") => 3,
             Place::Line(_) if is_under(&["-packages/"]) => Self::LIBRARY,
             Place::Line(_) if is_under(&["/lib/python3", "/lib64/python3"]) => 3,
