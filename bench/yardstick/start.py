@@ -15,7 +15,8 @@ def ms_until_output(command: list[str]) -> float:
         environment = {**os.environ, "XDG_CACHE_HOME": folder, "TMPDIR": folder}
         began = time.perf_counter()
         with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as process:
-            assert process.stdout and process.stdout.readline()
+            if not (process.stdout and process.stdout.readline()):
+                sys.exit(f"{command} printed nothing")
             return (time.perf_counter() - began) * 1e3
 
 

@@ -55,7 +55,7 @@ def watched(name, command, options="", before=""):
 
 
 def launches(report):
-    return sum(row["count"] for row in report["kernels"] if not row["name"].startswith("Graph "))
+    return sum(row["count"] for row in report["kernels"])
 
 
 def counted(command, name):
@@ -77,7 +77,7 @@ def unchanged(command, name, options="--sample 1", before="", is_complete=True):
     return {
         f"{result.stdout!r} is {alone.stdout!r}": result.stdout == alone.stdout != "",
         f"it exits with {alone.returncode}": result.returncode == alone.returncode,
-        "launches are counted": launches(report) > 0,
+        "launches are counted": report["gpu_ops"] + report["graphs"] > 0,
         f"complete is {is_complete}": report["complete"] == is_complete,
     }
 

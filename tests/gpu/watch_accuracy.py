@@ -21,8 +21,9 @@ def command(workload, seconds):
 
 def kernels(gputrace, trace):
     report = json.loads(subprocess.check_output([gputrace, "report", "--json", trace]))
+    rows = {row["name"]: row for row in report["kernels"]}
     # The two commands number graphs differently.
-    return {"Graph" if row["name"].startswith("Graph ") else row["name"]: row for row in report["kernels"]}
+    return rows | {f"graph {place}": row for place, row in enumerate(report["by_graph"])}
 
 
 def judge(workload, truth, estimates):

@@ -41,7 +41,7 @@ fn watch(sandbox: &Sandbox, options: &str, program: &str) -> Outcome {
 fn counts(sandbox: &Sandbox) -> Value {
     let report = sandbox.report(TRACE);
     assert_eq!([&report["complete"], &report["timing"]], [&json!(true), &json!("sampled")], "{report:#}");
-    let rows = report["kernels"].as_array().unwrap().iter();
+    let rows = ["kernels", "by_graph"].into_iter().flat_map(|key| report[key].as_array().unwrap());
     Value::Object(rows.map(|row| (row["name"].as_str().unwrap().into(), row["count"].clone())).collect())
 }
 
@@ -179,4 +179,53 @@ fn without_cupti_a_window_has_samples_and_says_why() {
     job.wait_for("the window has only samples").let_run(500);
     sandbox.run("stop").exits(0);
     assert_eq!(sandbox.report("gputrace.window1.pftrace")["timing"], "sampled");
+}
+
+#[test]
+fn a_dump_names_a_stuck_collective_and_the_few_launches_around_a_stuck_kernel() {
+    for (scenario, name, most_suspects) in
+        [("stuck-collective", "ncclDevKernel_Generic", 1), ("stuck-kernel", "spins", 32)]
+    {
+        let sandbox = with_programs(stand_in!());
+        let job = format!(r#"sh -c '"$PROGRAMS/loading" {scenario} & cat; kill -9 $!'"#);
+        let script = format!(r#""$GPUTRACE" watch --dump-on stall:500ms -- {job}"#);
+        let mut report = String::new();
+        sandbox.shell_until(&script, "a dump names it", || {
+            let dumps = sandbox.files().into_iter().filter(|file| file.starts_with("gputrace.dump"));
+            report = dumps.map(|dump| sandbox.run(&format!("report {dump}")).stdout).next_back().unwrap_or_default();
+            report.contains(name) && report.contains("queued behind it")
+        });
+        let (before, _) = report.split_once(" queued behind it").unwrap();
+        let behind: u32 = before.rsplit(' ').next().unwrap().parse().unwrap();
+        assert!(before.contains(name) && (501 - most_suspects..=500).contains(&behind), "{report}");
+    }
+}
+
+#[test]
+fn a_fault_is_reported_with_the_launches_that_may_have_caused_it() {
+    let sandbox = with_programs(stand_in!());
+    watch(&sandbox, "", "loading fault").says("the GPU faulted with CUDA_ERROR_LAUNCH_FAILED").says("1 x traps");
+}
+
+#[test]
+fn every_collective_has_its_facts_also_in_a_graph() {
+    let sandbox = stand_in!().with("WORLD_SIZE", "4").with("NCCL", crate::payloads::programs().join("nccl"));
+    let job = r#"sh -c 'for rank in 0 1 2 3; do RANK=$rank "$NCCL" & done; wait'"#;
+    sandbox.run(&format!("watch --max-dumps 0 -- {job}")).is_complete();
+    let all = [0, 1, 2, 3];
+    let expected = json!([
+        ["all_gather", [0, 2], 300, 1],
+        ["all_gather", [1, 3], 300, 1],
+        ["all_reduce", all, 1, 2],
+        ["all_reduce", all, 400, 1],
+        ["broadcast", all, 200, 1],
+        ["reduce_scatter", all, 100, 3],
+        ["send_recv", all, 500, 1],
+    ]);
+    let mut found = crate::ranks::collectives(&sandbox.report(TRACE));
+    // The replays have a row too, with no size.
+    found.as_array_mut().unwrap().retain(|row| !row[2].is_null());
+    assert_eq!(found, expected);
+    assert_eq!(sandbox.slices(Category::Graph).len(), 4 * 3);
+    assert!(names(&sandbox.slices(Category::Range)).contains(&"ncclBroadcast"));
 }
