@@ -8,7 +8,8 @@ use gputrace_run_folder::Run;
 
 use crate::cli::RecoverArgs;
 use crate::exit_status::BAD_INPUT;
-use crate::record::summary;
+use crate::record::dumps::Dumps;
+use crate::record::{self, summary};
 use crate::{output, text};
 
 pub fn run(args: &RecoverArgs) -> Result<u8> {
@@ -42,6 +43,10 @@ fn here_or_registered() -> Vec<Run> {
 
 fn recover(run: &Run) -> u8 {
     text::say(&format!("recovering {}", text::name(&run.command, 72)));
+    // Those that were asked for after the recorder had died.
+    for warning in Dumps::new(u32::MAX).answer_alarms(run) {
+        record::warn(&warning);
+    }
     let began = UNIX_EPOCH + Duration::from_nanos(run.plan.clock.began.0);
     let rename = |path: &Path| {
         // A later run may have written there, and a pipe's reader is long gone.

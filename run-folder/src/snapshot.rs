@@ -117,7 +117,7 @@ pub fn save(
     let mut sources = Vec::from_iter(plan.parts().into_iter().map(|info| Source::hold(plan, info, pin)));
     let began = Instant::now();
     let now = plan.clock.now();
-    let until = pin.map_or(now, |pin| pin.until.min(now));
+    let until = pin.map_or(now, |pin| now.max(pin.from).min(pin.until));
     while sources.iter().filter_map(|source| source.patience(until)).max() > Some(began.elapsed()) {
         std::thread::sleep(Duration::from_millis(5));
         for source in &mut sources {

@@ -1,7 +1,7 @@
 //! `gputrace record`. It starts the program, watches over it, finishes the traces of the dead and joins the files.
 
 pub mod child;
-mod dumps;
+pub mod dumps;
 mod environment;
 #[cfg(feature = "cuda")]
 mod preload;

@@ -5,7 +5,7 @@ use gputrace_backend_mock::{Call, Faults};
 use gputrace_core::{Config, DumpCondition, Sampling};
 use gputrace_writer::{Alarm, AlarmKind};
 
-use crate::rig::Rig;
+use crate::rig::{QUEUE, Rig};
 
 const MS: u64 = 1_000_000;
 const SECOND: u64 = 1000 * MS;
@@ -106,9 +106,10 @@ fn a_step_is_slow_by_its_host_or_by_its_gpu() {
 #[test]
 fn a_busy_loop_that_waits_between_two_steps_is_slow_once() {
     for mut job in Job::of_each_kind() {
-        job.run(200).pause(SECOND).run(10).assert_one(AlarmKind::SlowStep, "took 102");
-        // As for each checkpoint.
-        job.run(200).pause(SECOND).run(10).assert_quiet();
+        let steps = if job.range.is_some() { 600 } else { 100 };
+        job.run(steps).pause(SECOND).run(10).assert_one(AlarmKind::SlowStep, "took 102");
+        // As at each epoch's end.
+        job.run(steps).pause(SECOND).run(10).assert_quiet();
     }
 }
 
@@ -125,6 +126,18 @@ fn start_up_and_compiling_are_not_slow_steps() {
         job.run(300).pause(900 * MS).step(|rig| rig.kernel("compiled before its step", MS));
         job.run(20).assert_quiet();
     }
+}
+
+#[test]
+fn loading_weights_is_not_a_loop_with_a_slow_step() {
+    let mut job = Job::new(None);
+    for mebibytes in [[32; 60].as_slice(), &[2000], &[32; 5]].concat() {
+        job.rig.thread.spend(mebibytes * MS / 2);
+        job.rig.call(Call::PageableCopy { queue: QUEUE, bytes: mebibytes << 20 });
+        job.rig.kernel("convert", 100_000);
+        job.rig.flush();
+    }
+    job.run(20).assert_quiet();
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::time::Duration;
 use gputrace_backend_mock::Faults;
 use gputrace_core::{Category, Config, Sampling};
 use gputrace_testkit::{output_of, program, wait_until};
+use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
 use crate::gpus::{FOREVER, Gpu, on_each_gpu};
@@ -34,17 +35,13 @@ fn start_and_stop_save_a_window_in_which_all_is_timed(gpu: Gpu, sandbox: &Sandbo
     job.let_run(100);
     sandbox.run("stop").exits(0).says("no window was open");
     sandbox.run("start").exits(0).says("recording 1 process");
-    let first = job.progress();
     // Several times the ring.
     job.let_run(3000);
     sandbox.run("stop").exits(0).says("wrote gputrace.window1.pftrace");
     let report = sandbox.report("gputrace.window1.pftrace");
     let kernels = slices_in(&sandbox.path("gputrace.window1.pftrace"), Category::Kernel).len();
     assert_eq!(json!([report["timing"], report["gpu_ops"], report["whole_run"]]), json!(["every", kernels, null]));
-    assert!(
-        (2980..=job.progress() + 10).contains(&(kernels as u64 + report["lost"].as_u64().unwrap())),
-        "{first} {report}"
-    );
+    assert!((2980..=job.progress() + 10).contains(&(kernels as u64 + report["lost"].as_u64().unwrap())), "{report}");
     job.wait_for_report("it samples again", |report| {
         report["kernels"][0]["samples"].as_u64().map(|samples| samples * 4) < report["kernels"][0]["count"].as_u64()
     });
@@ -101,14 +98,19 @@ fn slow_steps_leave_dumps_for_a_stall() {
 }
 
 #[test]
-fn recover_finishes_a_watched_job() {
+fn recover_finishes_a_watched_job_and_saves_the_dump_that_it_had_asked_for() {
     let sandbox = Sandbox::new();
-    let job = sandbox.watch("--max-dumps 0", &Gpu::Mock.scenario("steps", FOREVER));
-    job.let_run(500);
+    let program = format!("until test -e go; do sleep 0.02; done; exec {}", Gpu::Mock.scenario("steps", FOREVER));
+    let job = sandbox.write("job", program).watch("--dump-on 'range:step 200>390ms'", "sh job");
+    job.program();
+    kill_process(job.recorder(), Signal::KILL).unwrap();
+    sandbox.write("go", "");
+    job.let_run(2010);
+    wait_until("it has asked for a dump", || sandbox.shell("ls .gputrace-*/*.alarm").status == 0);
     job.kill_everything();
-    sandbox.run("recover .").exits(0);
+    sandbox.run("recover .").exits(0).says("wrote gputrace.dump1.pftrace");
     let report = sandbox.report(TRACE);
-    assert!(report["timing"] == "sampled" && report["calls"].as_u64() >= Some(500), "{report}");
+    assert!(report["timing"] == "sampled" && report["calls"].as_u64() >= Some(2000), "{report}");
 }
 
 #[test]

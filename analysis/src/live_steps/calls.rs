@@ -16,6 +16,8 @@ const WAIT: u16 = 0;
 pub struct RecentCall {
     pub start: Timestamp,
     end: Timestamp,
+    /// To or from the host.
+    copied_kib: u32,
     pub kind: u16,
     is_first_of_its_kind: bool,
 }
@@ -74,7 +76,7 @@ impl RecentCalls {
                         CallClass::Memcpy | CallClass::Memset => self.kind_of(name, Role::Copy),
                         _ => continue,
                     };
-                    self.add_call(slice, kind);
+                    self.add_call(slice, kind, call.bytes.unwrap_or(0));
                 }
                 Detail::Op(op) => {
                     let kind = match op.kind {
@@ -136,6 +138,7 @@ impl RecentCalls {
             step.pause_ns = step.pause_ns.max(call.start.since(busy_until));
             busy_until = busy_until.max(call.end);
             step.launches += u64::from(call.kind != WAIT);
+            step.copied_kib += u64::from(call.copied_kib);
             step.gpu_ns += kind.mean_ns;
             step.has_new_kernel |= call.is_first_of_its_kind && kind.role == Role::Kernel;
             if matches!(kind.role, Role::Wait | Role::Transfer) {
@@ -158,14 +161,15 @@ impl RecentCalls {
         (launches.collect(), kinds.collect())
     }
 
-    fn add_call(&mut self, slice: &Slice, kind: u16) {
+    fn add_call(&mut self, slice: &Slice, kind: u16, bytes: u64) {
         let known = &mut self.kinds[usize::from(kind)];
         let is_first_of_its_kind = !std::mem::replace(&mut known.has_been_launched, true);
         if known.role == Role::Replay {
             self.last_replay = Some(kind);
         }
+        let copied_kib = if known.role == Role::Transfer { u32::try_from(bytes >> 10).unwrap_or(u32::MAX) } else { 0 };
         let end = slice.end.unwrap_or(slice.start);
-        self.calls.push(RecentCall { start: slice.start, end, kind, is_first_of_its_kind });
+        self.calls.push(RecentCall { start: slice.start, end, copied_kib, kind, is_first_of_its_kind });
     }
 
     #[inline]

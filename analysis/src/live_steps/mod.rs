@@ -30,6 +30,8 @@ pub struct LiveStep {
     /// between two of its calls.
     pub pause_ns: u64,
     pub launches: u64,
+    /// To or from the host.
+    pub copied_kib: u64,
     /// What its launches usually take on the GPU.
     pub gpu_ns: u64,
     /// In calls that wait for the GPU.

@@ -1,4 +1,4 @@
-//! Decides which steps were slow, and which only seem so: they compiled, did more, waited for earlier steps' work, or
+//! Decides which steps were slow, and which only seem so: they compiled, had more to do, waited for earlier steps' work, or
 //! had nothing to do.
 
 use std::collections::VecDeque;
@@ -16,9 +16,13 @@ const FEWEST_STEPS: usize = 5;
 const FEWEST_UNBROKEN_STEPS: u64 = 10;
 /// The system can hold up any program for less than this.
 const LEAST_EXCESS_NS: u64 = 100_000_000;
-/// A slow step waits this long for the next, whose kernels it may have compiled.
+/// A slow step waits this long for the next, for which it may have compiled kernels or read a file.
 const CONFIRMATION_NS: u64 = 1_000_000_000;
 const EXCUSED_NS: u64 = 3_000_000_000;
+/// Less than this is never why a step is slow.
+const LARGE_COPIES_KIB: u64 = 16 << 10;
+/// Outside its ranges, a loop must have been busy for this many times its pause.
+const BUSY_AROUND_RANGES: u64 = 10;
 const MAX_STEPS_QUEUED: u64 = 1000;
 
 #[derive(Clone, Copy)]
@@ -28,6 +32,7 @@ struct PastStep {
     whole_ns: u64,
     work_ns: u64,
     launches: u64,
+    copied_kib: u64,
 }
 
 #[derive(Default)]
@@ -49,7 +54,7 @@ pub struct SlowSteps {
 
 struct Suspect {
     alarm: Alarm,
-    may_have_compiled: bool,
+    is_on_the_host: bool,
 }
 
 impl SlowSteps {
@@ -76,8 +81,8 @@ impl SlowSteps {
         }
         let is_new = step.end > self.judged_until;
         self.judged_until = self.judged_until.max(step.end);
-        let confirmed =
-            self.suspect.take_if(|_| is_new).filter(|before| !(before.may_have_compiled && step.has_new_kernel));
+        let was_prepared_for = step.has_new_kernel || self.copies_more(&step);
+        let confirmed = self.suspect.take_if(|_| is_new).filter(|before| !(before.is_on_the_host && was_prepared_for));
 
         let is_paused = self.is_paused(&step);
         let is_idle = is_paused && !self.is_held_up(&step);
@@ -91,7 +96,7 @@ impl SlowSteps {
 
     /// Returns the alarm for a slow step that no other has followed.
     pub fn take_confirmed(&mut self, now: Timestamp) -> Option<Alarm> {
-        let is_sure = |one: &mut Suspect| !one.may_have_compiled || now.since(one.alarm.at) >= CONFIRMATION_NS;
+        let is_sure = |one: &mut Suspect| !one.is_on_the_host || now.since(one.alarm.at) >= CONFIRMATION_NS;
         self.suspect.take_if(is_sure).map(|suspect| suspect.alarm)
     }
 
@@ -109,9 +114,9 @@ impl SlowSteps {
         // What has come twice lately is the job's habit, such as a loader that works in bursts.
         let habit_ns = self.by_length(|past| past.work_ns)[self.past.len() - 2];
         let limit_ns = self.limit_ns(expected_ns).max(habit_ns * 2) + self.backlog_ns * 2;
-        let may_have_compiled = step.longest_wait_ns <= limit_ns;
+        let is_on_the_host = step.longest_wait_ns <= limit_ns;
         let is_work_slow = work_ns > limit_ns;
-        if !is_work_slow && !is_held_up || may_have_compiled && step.has_new_kernel {
+        if !is_work_slow && !is_held_up || is_on_the_host && step.has_new_kernel || self.copies_more(step) {
             return None;
         }
         let mut took_ns = step.duration_ns();
@@ -124,7 +129,7 @@ impl SlowSteps {
         let name = step.name.as_deref().unwrap_or("a step");
         let reason = format!("{name} took {took:.1} ms, and the usual is {usual:.1} ms");
         let since = Timestamp(step.end.0 - took_ns);
-        Some(Suspect { alarm: Alarm { kind: AlarmKind::SlowStep, since, at: step.end, reason }, may_have_compiled })
+        Some(Suspect { alarm: Alarm { kind: AlarmKind::SlowStep, since, at: step.end, reason }, is_on_the_host })
     }
 
     fn is_paused(&self, step: &LiveStep) -> bool {
@@ -136,7 +141,18 @@ impl SlowSteps {
     /// A server pauses too. So a pause counts only in a loop that had been busy for longer, and has had none like it.
     fn is_held_up(&self, step: &LiveStep) -> bool {
         let (steps, busy_ns) = self.unbroken;
-        steps >= FEWEST_UNBROKEN_STEPS && step.pause_ns < busy_ns && step.pause_ns > self.longest_pause_ns * 2
+        let needed_ns = if step.name.is_some() { step.pause_ns * BUSY_AROUND_RANGES } else { step.pause_ns };
+        steps >= FEWEST_UNBROKEN_STEPS
+            && busy_ns > needed_ns
+            && step.pause_ns > self.longest_pause_ns * 2
+            && step.launches <= self.median(|past| past.launches) * 2
+    }
+
+    /// As when a model's largest weights are loaded, or a checkpoint is saved.
+    fn copies_more(&self, step: &LiveStep) -> bool {
+        step.copied_kib >= LARGE_COPIES_KIB
+            && !self.past.is_empty()
+            && step.copied_kib > self.median(|past| past.copied_kib) * 2
     }
 
     fn remember(&mut self, step: &LiveStep, is_paused: bool) {
@@ -156,7 +172,13 @@ impl SlowSteps {
         }
         let work_ns = whole_ns - step.pause_ns;
         let own_ns = if step.name.is_some() { work_ns } else { whole_ns };
-        self.past.push_back(PastStep { own_ns, whole_ns, work_ns, launches: step.launches });
+        self.past.push_back(PastStep {
+            own_ns,
+            whole_ns,
+            work_ns,
+            launches: step.launches,
+            copied_kib: step.copied_kib,
+        });
     }
 
     fn limit_ns(&self, usual_ns: u64) -> u64 {
