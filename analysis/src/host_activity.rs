@@ -1,12 +1,12 @@
-//! What a thread was doing at any time, by the most telling of all that it had open.
+//! What a thread was doing at any time, by the most telling of all that it had open, and by its samples.
 
 use std::cell::Cell;
 
 use foldhash::HashMap;
-use gputrace_core::ThreadId;
+use gputrace_core::{ThreadId, ThreadState};
 
 use crate::search;
-use crate::timeline::{NameId, Span, SpanKind, StackTable};
+use crate::timeline::{HostSamples, HostSiteId, HostSpan, NameId, Span, SpanKind, StackTable};
 use crate::trace::ProcessTrace;
 
 /// Spans that do not overlap, in order.
@@ -87,13 +87,17 @@ pub struct HostActivity<'a> {
     /// A thread with no ranges, such as PyTorch's for the backward pass, works for the one that has the steps.
     step_thread: Option<ThreadId>,
     no_layers: [SpanLayer; 4],
+    samples: &'a HostSamples,
+    /// Those of the thread that runs the Python program, if there is one.
+    program_samples: &'a [HostSpan],
 }
 
 #[derive(Clone, Copy)]
 pub struct ThreadActivity<'a> {
     /// The most telling first.
     layers: [&'a SpanLayer; 4],
-    stacks: &'a StackTable,
+    id: ThreadId,
+    host: &'a HostActivity<'a>,
 }
 
 impl<'a> HostActivity<'a> {
@@ -124,10 +128,17 @@ impl<'a> HostActivity<'a> {
                 SpanLayer::outermost(steps),
             ]
         };
+        let step_thread = step.map(|steps| steps.all[0].thread);
+        let samples = &process.timeline.host;
+        let runs_python =
+            |thread: &ThreadId| samples.sites.iter().any(|site| site.thread == *thread && site.has_python);
+        let program_thread = step_thread.into_iter().chain([ThreadId(process.info.process.pid)]).find(runs_python);
         Self {
+            samples,
+            program_samples: program_thread.map(|thread| samples.of_thread(thread)).unwrap_or_default(),
             stacks: &process.timeline.stacks,
             threads: threads.into_iter().map(|(id, spans)| (id, flatten(spans))).collect(),
-            step_thread: step.map(|steps| steps.all[0].thread),
+            step_thread,
             no_layers: Default::default(),
         }
     }
@@ -141,7 +152,7 @@ impl<'a> HostActivity<'a> {
             _ => own,
         };
         let ranges = if own[RANGES].spans.is_empty() { &with_steps[RANGES] } else { &own[RANGES] };
-        ThreadActivity { layers: [&own[CALLS], ranges, &own[OPERATORS], &with_steps[STEPS]], stacks: self.stacks }
+        ThreadActivity { layers: [&own[CALLS], ranges, &own[OPERATORS], &with_steps[STEPS]], id, host: self }
     }
 }
 
@@ -152,7 +163,11 @@ impl<'a> ThreadActivity<'a> {
 
     #[inline]
     pub fn line_of(self, call: &Span) -> Option<NameId> {
-        self.stacks.line(call.stack)
+        self.host.stacks.line(call.stack)
+    }
+
+    pub fn samples(self) -> &'a HostSamples {
+        self.host.samples
     }
 
     pub fn is_step(self, span: &Span) -> bool {
@@ -169,10 +184,48 @@ impl<'a> ThreadActivity<'a> {
         self.caller_at(ns).filter(|span| !self.is_step(span))
     }
 
-    /// Divides a stretch of time among what the thread did. `visit` gets each part's length.
+    /// Divides a stretch of time among what the thread did. `visit` gets each part's span, sample and length.
     #[inline]
-    pub fn divide(self, start: u64, end: u64, visit: &mut impl FnMut(Option<&'a Span>, u64)) {
-        divide(&self.layers, start, end, visit);
+    pub fn divide(self, start: u64, end: u64, visit: &mut impl FnMut(Option<&'a Span>, Option<HostSiteId>, u64)) {
+        let mut at = start;
+        divide(&self.layers, start, end, &mut |span, ns| {
+            if self.host.samples.spans.is_empty() || span.is_some_and(|span| matches!(span.kind, SpanKind::Call(_))) {
+                visit(span, None, ns);
+            } else {
+                self.divide_by_samples(at, at + ns, &mut |sample, ns| visit(span, sample, ns));
+            }
+            at += ns;
+        });
+    }
+
+    /// A native thread that waits, as PyTorch's for the backward pass does, waits for the program to give it work.
+    fn divide_by_samples(self, start: u64, end: u64, visit: &mut dyn FnMut(Option<HostSiteId>, u64)) {
+        let HostActivity { samples, program_samples, .. } = *self.host;
+        divide_among(samples.of_thread(self.id), start, end, &mut |own, from, to| {
+            let is_idle_helper = own.map(|id| samples.site(id)).is_some_and(|site| {
+                site.state == ThreadState::Waiting && !site.has_python && !program_samples.is_empty()
+            });
+            if is_idle_helper {
+                divide_among(program_samples, from, to, &mut |sample, from, to| visit(sample, to - from));
+            } else {
+                visit(own, to - from);
+            }
+        });
+    }
+}
+
+/// `visit` gets each part's start and end.
+fn divide_among(spans: &[HostSpan], mut start: u64, end: u64, visit: &mut dyn FnMut(Option<HostSiteId>, u64, u64)) {
+    let later = &spans[spans.partition_point(|span| span.end <= start)..];
+    for span in later.iter().take_while(|span| span.start < end) {
+        if start < span.start {
+            visit(None, start, span.start);
+        }
+        visit(Some(span.site), start.max(span.start), span.end.min(end));
+        start = span.end;
+    }
+    if start < end {
+        visit(None, start, end);
     }
 }
 

@@ -105,9 +105,9 @@ pub use report::job::{
 };
 #[cfg(feature = "reports")]
 pub use report::{
-    Cause, CauseKind, CauseTotal, CopyTotal, DeviceReport, Gap, GpuCost, HoldersReport, KernelReport, LastCall,
-    LayerReport, ModuleReport, OperatorPart, OperatorReport, ProcessReport, RangeReport, Report, ShapeReport, SlowStep,
-    StackReport, Steady, StepsReport, Totals, WholeRun, WholeRunDevice, WholeRunKernel, WindowReport,
+    Cause, CauseKind, CauseTotal, CopyTotal, DeviceReport, Gap, GpuCost, HoldersReport, IdleStack, KernelReport,
+    LastCall, LayerReport, ModuleReport, OperatorPart, OperatorReport, ProcessReport, RangeReport, Report, ShapeReport,
+    SlowStep, StackReport, Steady, StepsReport, Totals, WholeRun, WholeRunDevice, WholeRunKernel, WindowReport,
 };
 #[cfg(feature = "reports")]
 pub use short_names::shortened;

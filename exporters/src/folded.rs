@@ -17,6 +17,14 @@ impl Folded {
         *total = total.saturating_add(ns);
     }
 
+    pub fn stacks(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn total_ns(&self) -> u64 {
+        self.0.values().fold(0, |sum: u64, &ns| sum.saturating_add(ns))
+    }
+
     pub fn write_text(&self, mut output: impl Write) -> io::Result<()> {
         for line in self.lines() {
             writeln!(output, "{line}")?;
@@ -25,13 +33,12 @@ impl Folded {
     }
 
     /// `remark` stands under the title.
-    pub fn write_svg(&self, remark: Option<&str>, mut output: impl Write) -> io::Result<()> {
-        let total_ns = self.0.values().fold(0, |sum: u64, &ns| sum.saturating_add(ns));
-        if total_ns > i64::MAX as u64 {
+    pub fn write_svg(&self, title: &str, remark: Option<&str>, mut output: impl Write) -> io::Result<()> {
+        if self.total_ns() > i64::MAX as u64 {
             return Err(io::Error::other("the durations add up to centuries, so the trace must be damaged"));
         }
         let mut options = flamegraph::Options::default();
-        options.title = "GPU time".into();
+        options.title = title.into();
         options.subtitle = remark.map(escape);
         options.count_name = "ns".into();
         options.deterministic = true;
@@ -70,7 +77,7 @@ mod tests {
         for name in ["a", "b"] {
             folded.add(&[name.into()], u64::MAX);
         }
-        assert!(folded.write_svg(None, Vec::new()).is_err());
+        assert!(folded.write_svg("", None, Vec::new()).is_err());
     }
 
     #[test]
@@ -80,7 +87,7 @@ mod tests {
         let mut text = Vec::new();
         folded.write_text(&mut text).unwrap();
         let mut svg = Vec::new();
-        folded.write_svg(Some("<cut>"), &mut svg).unwrap();
+        folded.write_svg("", Some("<cut>"), &mut svg).unwrap();
         assert_eq!(str::from_utf8(&text), Ok("_# a:b;_;<script>&;Graph_12 700\n"));
         let svg = String::from_utf8(svg).unwrap();
         for escaped in ["<title>&lt;script&gt;&amp; (700 ns, 100.00%)</title>", "Graph_12 (700 ns", "&lt;cut&gt;"] {

@@ -100,6 +100,10 @@ pub struct ExportArgs {
     #[arg(long, value_name = "URL", conflicts_with = "output")]
     pub endpoint: Option<String>,
 
+    /// In a flame graph or folded stacks, show the GPUs' idle time by what the host was doing
+    #[arg(long, conflicts_with = "endpoint")]
+    pub idle: bool,
+
     #[command(flatten)]
     pub cut: CutArgs,
 

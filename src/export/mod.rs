@@ -53,6 +53,11 @@ impl Written {
 }
 
 pub fn run(args: &ExportArgs) -> Result<u8> {
+    let format = args.format.or(args.output.as_deref().map(format_of));
+    if args.idle && !matches!(format, Some(Format::Folded | Format::Flamegraph)) {
+        let remedy = "Write an .svg file, or give --format folded.";
+        return Err(Error::new("--idle is only for a flame graph or folded stacks", remedy));
+    }
     match (&args.output, args.format, &args.endpoint) {
         (Some(output), format, _) => save(args, format.unwrap_or_else(|| format_of(output)), output)?,
         (None, Some(Format::Otlp), _) | (None, None, Some(_)) => send(args)?,
@@ -68,7 +73,7 @@ pub fn run(args: &ExportArgs) -> Result<u8> {
 fn save(args: &ExportArgs, format: Format, output: &Path) -> Result<()> {
     let mut input = Input::find(&args.traces)?;
     if let Format::Folded | Format::Flamegraph = format {
-        return stacks::run(&mut input, args.cut, format, output);
+        return stacks::run(&mut input, args, format, output);
     }
     let edit = edit(args, &mut input)?;
     save_timeline(&mut input, edit, format, output)

@@ -1,7 +1,7 @@
 //! Why the GPUs waited: their idle gaps, grouped by cause.
 
 use gputrace_analysis::{Cause, CauseKind, Report, Totals};
-use gputrace_core::Text;
+use gputrace_core::{Text, ThreadState};
 
 use super::view::{Row, View};
 use crate::text::{self, count, duration, percent};
@@ -32,9 +32,18 @@ fn phrase(words: &str, name: Option<&Text>) -> String {
     name.map(|name| format!("{words} {}", text::name(name, NAME_WIDTH))).unwrap_or_default()
 }
 
+/// Such as " in tokenize at train.py:16". In native code the line is the function's name again.
+fn sampled_place(cause: &Cause) -> String {
+    let line = cause.line.as_ref().filter(|&line| Some(line) != cause.function.as_ref());
+    let function = cause.function.as_ref().filter(|&function| line.is_none() || &**function != "<module>");
+    phrase(" in", function) + &phrase(" at", line)
+}
+
 pub fn explain(cause: &Cause) -> String {
     let name = text::name(&cause.name, NAME_WIDTH);
     let within = phrase(" in", cause.within.as_ref()) + &phrase(" at", cause.line.as_ref());
+    let place = sampled_place(cause);
+    let mostly = if place.is_empty() { String::new() } else { format!(", mostly{place}") };
     match cause.kind {
         CauseKind::Sync => format!("a synchronise let the queue run dry: {name}{within}"),
         CauseKind::Copy => format!("a copy held the host: {name}{within}"),
@@ -42,8 +51,19 @@ pub fn explain(cause: &Cause) -> String {
         CauseKind::Launch if name.is_empty() => "launch latency: the host was no more than one launch ahead".into(),
         CauseKind::Launch => format!("a slow launch: {name}{within}"),
         CauseKind::Call => format!("a slow call: {name}{within}"),
-        CauseKind::Range => format!("the host was in the range {name}"),
-        CauseKind::Operator => format!("the host was in the operator {name}"),
+        CauseKind::Range => format!("the host was in the range {name}{mostly}"),
+        CauseKind::Operator => format!("the host was in the operator {name}{mostly}"),
+        CauseKind::DataLoader => format!("the host was in the data loader{}", phrase(" at", cause.line.as_ref())),
+        CauseKind::Gc => format!("Python collected garbage{place}"),
+        CauseKind::Gil if cause.function.is_some() => format!("the host waited for the GIL, which was held{place}"),
+        CauseKind::Gil => format!("the host waited for the GIL{place}"),
+        CauseKind::Io => format!("the host waited for I/O{place}"),
+        CauseKind::CpuContention => "the host was ready to run, and had no processor".into(),
+        CauseKind::Host if !place.is_empty() => match cause.state {
+            Some(ThreadState::Sleeping) => format!("the host slept{place}"),
+            Some(ThreadState::Waiting) => format!("the host waited{place}"),
+            _ => format!("the host was busy{place}"),
+        },
         CauseKind::Host if name.is_empty() => "the host ran code outside every range".into(),
         CauseKind::Host => format!("the host ran code of {name} outside every inner range"),
         CauseKind::Queued if name.is_empty() => "work was queued, and had yet to start".into(),

@@ -6,6 +6,7 @@
 #   unusual needs the GPU, nvcc 13, PyTorch and JAX; work that CUPTI reports wrongly or not at all
 #   always-on needs the GPU and PyTorch; the dumps, windows and metrics of a watched job
 #   ranks   needs the GPU and PyTorch; NCCL jobs with a late rank
+#   host    needs the GPU, PyTorch and torchvision; the lines behind idle time, under `record` and `watch`
 #   watch   needs the GPU, nvcc, PyTorch, transformers, torchvision, JAX, CuPy, Triton and nsys; counts, harm, ranks,
 #           accuracy and cost under `watch`, which take half an hour more
 #   race    needs the GPU, nvcc, PyTorch and nsys; adds a race to FOLDER/races.jsonl and pools them all
@@ -17,7 +18,7 @@ cd "$(dirname "$0")/../.."
 mkdir -p "$results"
 shift
 
-for step in ${@:-build record trouble unusual always-on ranks watch race judge}; do
+for step in ${@:-build record trouble unusual always-on ranks host watch race judge}; do
   case $step in
     build) cargo build --release --locked --bin gputrace --example cudarc ;;
     record) python3 tests/gpu/record.py "$bin/gputrace" "$bin/examples/cudarc" "$results" ;;
@@ -25,6 +26,7 @@ for step in ${@:-build record trouble unusual always-on ranks watch race judge};
     unusual) python3 tests/gpu/unusual_work.py "$bin/gputrace" "$results" ;;
     always-on) python3 tests/gpu/always_on.py "$bin/gputrace" "$results" ;;
     ranks) python3 tests/gpu/ranks.py "$bin/gputrace" "$results" ;;
+    host) for command in record watch; do COMMAND=$command python3 tests/gpu/host.py "$bin/gputrace" "$results"; done ;;
     watch)
       CUDARC=$bin/examples/cudarc python3 tests/gpu/watch.py "$bin/gputrace" "$results"
       COMMAND=watch python3 tests/gpu/ranks.py "$bin/gputrace" "$results"
@@ -39,6 +41,6 @@ for step in ${@:-build record trouble unusual always-on ranks watch race judge};
       scripts/setup-tools.sh perfetto lint
       GPU_RESULTS=$results target/tools/lint/bin/pytest -q -rP --tb=short -p no:cacheprovider tests/gpu/test_traces.py
       ;;
-    *) echo "unknown step $step: use build, record, trouble, unusual, always-on, ranks, watch, race or judge" >&2 && exit 2 ;;
+    *) echo "unknown step $step: use build, record, trouble, unusual, always-on, ranks, host, watch, race or judge" >&2 && exit 2 ;;
   esac
 done

@@ -35,6 +35,8 @@ mod findings;
 mod findings_recorded;
 mod gpus;
 mod ground_truth;
+mod host;
+mod host_findings;
 mod import;
 mod independent;
 #[cfg(feature = "cuda")]

@@ -16,7 +16,7 @@ const CONTENTS: [&str; 3] = [
     "select a.ts, b.ts from flow join slice a on a.id = slice_out join slice b on b.id = slice_in order by 1, 2",
 ];
 
-fn newest_version(mut trace: &[u8]) -> u32 {
+pub fn newest_version(mut trace: &[u8]) -> u32 {
     let mut newest = 0;
     while let Some(opener) = trace.first_chunk().and_then(Opener::parse) {
         newest = newest.max(opener.version);

@@ -97,6 +97,17 @@ impl Rig {
         self.call(Call::Launch { kernel: Name::new(name), queue: QUEUE, duration_ns });
     }
 
+    /// Spends that long as the sample says.
+    pub fn away(&mut self, ns: u64, sample: HostSample) {
+        let start = self.thread.simulated_time().unwrap();
+        self.thread.spend(ns);
+        self.add_sample(sample.slice(self.thread.id, start, start.plus(ns)));
+    }
+
+    pub fn add_sample(&mut self, slice: Slice) {
+        self.recorder.writer.add_host_samples(vec![slice]);
+    }
+
     /// A round in which the GPU reports nothing.
     pub fn drain(&mut self) {
         while self.recorder.round(self.gpu.now()) {}

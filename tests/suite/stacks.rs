@@ -60,7 +60,7 @@ pub fn build_for_hip(file: &str, output: &Path, flags: &str) -> Option<()> {
 }
 
 /// A place to record in, with `$ON` to put before a command.
-fn on_mock() -> Option<Sandbox> {
+pub fn on_mock() -> Option<Sandbox> {
     let folder = programs()?;
     Some(Sandbox::new().with("PROGRAMS", folder).with("GPU", folder.join("mock")).with("ON", "env"))
 }
@@ -150,7 +150,7 @@ fn rust_chains_come_back_exactly() {
 
 #[test]
 fn python_chains_are_pythons_own_with_the_native_frames_between() {
-    for (sandbox, releases) in on_each_gpu().into_iter().zip([&["3.10", "3.11", "3.12", "3.13"][..], &["3.12"]]) {
+    for (sandbox, releases) in on_each_gpu().into_iter().zip([&["3.10", "3.12", "3.14t", "3.15"][..], &["3.12"]]) {
         for command in releases.iter().filter_map(|release| python(release)) {
             let (outcome, mut stacks) = record(&sandbox, "--stacks all", &command);
             let synchronize = stacks.remove(3).unwrap();

@@ -138,8 +138,7 @@ impl Times {
         let gpus = BTreeSet::from_iter(timeline.sites.iter().map(|site| site.queue.device)).len() as u64;
         let mut idle_ns = 0;
         for total in report::steady_idle_causes(process) {
-            // Any edit moves the lines.
-            stats::add(self.idle_ns.entry(Cause { line: None, ..total.cause }).or_default(), total.total_ns / gpus);
+            stats::add(self.idle_ns.entry(total.cause.comparable()).or_default(), total.total_ns / gpus);
             stats::add(&mut idle_ns, total.total_ns / gpus);
         }
         let waits = timeline.spans.iter().filter(|span| {

@@ -8,6 +8,11 @@ use crate::trace::ProcessTrace;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FindingKind {
     HostCode,
+    DataLoader,
+    Gc,
+    Gil,
+    Io,
+    CpuContention,
     Sync,
     LaunchBound,
     PageableCopy,
@@ -21,9 +26,20 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
+    /// Whether it is about what the host does between two calls.
+    pub fn is_host_time(self) -> bool {
+        use FindingKind::*;
+        matches!(self, HostCode | DataLoader | Gc | Gil | Io | CpuContention | Compilation)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::HostCode => "host_code",
+            Self::DataLoader => "data_loader",
+            Self::Gc => "gc",
+            Self::Gil => "gil",
+            Self::Io => "io",
+            Self::CpuContention => "cpu_contention",
             Self::Sync => "sync",
             Self::LaunchBound => "launch_bound",
             Self::PageableCopy => "pageable_copy",
@@ -50,7 +66,7 @@ pub struct Finding {
     /// What happens, and where.
     pub text: String,
     pub remedy: String,
-    /// The place in the program, such as `train.py:212`, if the trace has stacks.
+    /// The place in the program, such as `train.py:212`, if the trace has samples of the host or stacks.
     pub line: Option<Text>,
     /// For the mean step, or for the whole of a trace that has no steps. Zero for a finding about memory.
     pub gain_ns: u64,
@@ -59,6 +75,9 @@ pub struct Finding {
     /// One typical instance, from the trace's start.
     pub at_ns: u64,
     pub duration_ns: u64,
+    /// It is a wait for something outside the trace, which a faster step would not hurry.
+    #[serde(skip)]
+    pub sets_pace: bool,
     #[serde(skip)]
     pub process: ProcessKey,
     #[serde(skip)]
@@ -79,6 +98,7 @@ impl Finding {
             rank: process.rank,
             at_ns: 0,
             duration_ns: instance.1.saturating_sub(instance.0),
+            sets_pace: false,
             process: process.key,
             at: Timestamp(instance.0),
         }

@@ -21,6 +21,8 @@ impl Trace {
             finding.at_ns = finding.at.since(self.began);
         }
         findings.sort_by_key(|finding| Reverse(finding.gain_ns));
+        rules::hide_behind_loader(&mut findings);
+        findings.sort_by_key(|finding| Reverse(finding.gain_ns));
         findings
     }
 }

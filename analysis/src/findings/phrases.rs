@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use gputrace_core::Text;
 
 use super::replay::{Model, Run};
-use crate::timeline::{LaunchSite, NameId, ProcessTimeline};
+use crate::timeline::{HostSite, LaunchSite, NameId, ProcessTimeline};
 use crate::trace::{ProcessTrace, Trace};
 use crate::{shortened, stats, wording};
 
@@ -36,6 +36,12 @@ pub fn period(model: &Model<'_>) -> &'static str {
 
 pub fn name(model: &Model<'_>, name: NameId) -> String {
     shortened(model.process.timeline.names.text(name), NAME_WIDTH)
+}
+
+/// Such as " in tokenize". Nothing for a file's top level, which has only its line.
+pub fn function(model: &Model<'_>, site: &HostSite) -> String {
+    let function = site.function.map(|function| name(model, function)).filter(|function| function != "<module>");
+    function.map(|function| format!(" in {function}")).unwrap_or_default()
 }
 
 /// Such as " of rank 3", or nothing if the trace has only one process with GPU work.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gputrace_core::Text;
+use gputrace_core::{Text, ThreadState};
 use serde::Serialize;
 
 use crate::stats;
@@ -25,6 +25,12 @@ pub enum CauseKind {
     Operator,
     /// The host was in no call, and in no range but a step.
     Host,
+    /// Samples of the host show these five.
+    DataLoader,
+    Gc,
+    Gil,
+    Io,
+    CpuContention,
     /// The work had been launched, and waited for other work, for the GPU to start it, or behind the named call.
     Queued,
     /// The collectives waited for a rank.
@@ -51,8 +57,24 @@ pub struct Cause {
     pub name: Text,
     /// The range or operator that made the call.
     pub within: Option<Text>,
-    /// Where the call was made, such as `train.py:212`, if it has a stack.
+    /// Where the call was made, such as `train.py:212`, if it has a stack. Or where the host was most of the time.
     pub line: Option<Text>,
+    /// The function of that line, by the samples of the host. For the GIL, both are of the thread that held it.
+    pub function: Option<Text>,
+    /// What the host did there.
+    pub state: Option<ThreadState>,
+}
+
+impl Cause {
+    pub fn new(kind: CauseKind, name: Text) -> Self {
+        Self { kind, name, within: None, line: None, function: None, state: None }
+    }
+
+    /// Without what differs between two runs that have the same cause. Any edit moves the lines.
+    pub fn comparable(self) -> Self {
+        let function = self.function.filter(|_| matches!(self.kind, CauseKind::Host | CauseKind::Io));
+        Self { line: None, function, state: None, ..self }
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -7,12 +7,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use gputrace_core::{CallClass, Queue, Text, ThreadId};
+use gputrace_core::{Queue, Text, ThreadId};
 use serde::Serialize;
 
+use super::cause_key::CauseKey;
 use super::causes::{Cause, CauseKind, CauseTotals, Idle};
 use crate::host_activity::{HostActivity, ThreadActivity};
-use crate::timeline::{CompactOp, NameId, ProcessTimeline, Span, SpanKind};
+use crate::timeline::{CompactOp, HostSiteId, NameId, ProcessTimeline};
 use crate::trace::ProcessTrace;
 
 pub const LONGEST_KEPT: usize = 10;
@@ -40,43 +41,6 @@ pub struct Gap {
     pub next_line: Option<Text>,
 }
 
-/// A [`Cause`] with ids for its names, which is cheap to hash.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct CauseKey {
-    kind: CauseKind,
-    name: Option<NameId>,
-    within: Option<NameId>,
-    line: Option<NameId>,
-}
-
-impl CauseKey {
-    pub fn plain(kind: CauseKind) -> Self {
-        Self { kind, name: None, within: None, line: None }
-    }
-
-    #[inline]
-    pub fn of(span: &Span, thread: ThreadActivity<'_>) -> Self {
-        let kind = match span.kind {
-            SpanKind::Range if thread.is_step(span) => CauseKind::Host,
-            SpanKind::Range => CauseKind::Range,
-            SpanKind::Operator => CauseKind::Operator,
-            SpanKind::Call(CallClass::Sync) => CauseKind::Sync,
-            SpanKind::Call(CallClass::Memcpy | CallClass::Memset) => CauseKind::Copy,
-            SpanKind::Call(CallClass::Alloc | CallClass::Free | CallClass::Register) => CauseKind::Alloc,
-            SpanKind::Call(CallClass::Launch | CallClass::GraphLaunch) => CauseKind::Launch,
-            SpanKind::Call(CallClass::Other) => CauseKind::Call,
-        };
-        let caller = if let SpanKind::Call(_) = span.kind { thread.caller_at(span.start) } else { None };
-        Self { kind, name: Some(span.name), within: caller.map(|caller| caller.name), line: thread.line_of(span) }
-    }
-
-    pub fn resolve(self, timeline: &ProcessTimeline) -> Cause {
-        let text = |name| timeline.names.text(name).clone();
-        let [name, within, line] = [self.name, self.within, self.line].map(|name| name.map(text));
-        Cause { kind: self.kind, name: name.unwrap_or_default(), within, line }
-    }
-}
-
 /// A call that waited for the GPU.
 #[derive(Clone, Copy)]
 struct Wait {
@@ -91,20 +55,31 @@ struct DeviceState {
     window: usize,
     last_thread: Option<ThreadId>,
     wait: Option<Wait>,
+    /// Kept here to be reused.
+    host_parts: Vec<Part>,
 }
 
 /// A stretch of a gap.
+#[derive(Clone, Copy)]
 struct Part {
     cause: CauseKey,
+    sample: Option<HostSiteId>,
     host_in: Option<NameId>,
     ns: u64,
 }
 
 impl Part {
     fn plain(kind: CauseKind, ns: u64) -> Self {
-        Self { cause: CauseKey::plain(kind), host_in: None, ns }
+        Self { cause: CauseKey::plain(kind), sample: None, host_in: None, ns }
+    }
+
+    fn of(cause: CauseKey, ns: u64) -> Self {
+        Self { cause, sample: None, host_in: cause.name, ns }
     }
 }
+
+/// Idle time by its cause, and by what the host's samples show.
+pub type Shares = HashMap<(CauseKey, Option<HostSiteId>), u64>;
 
 /// The calls that held each stream, and that no operation has come after yet.
 struct StreamHolds<'a>(BTreeMap<Queue, &'a [(u64, NameId)]>);
@@ -127,15 +102,42 @@ impl<'a> StreamHolds<'a> {
 
 /// Adds the process's idle time to `totals`, and returns its longest gaps.
 pub fn explain(process: &ProcessTrace, began_ns: u64, totals: &mut CauseTotals) -> Vec<Gap> {
+    let (idle_ns, shares, longest) = divide_gaps(process, began_ns);
+    let mut samples = HashMap::<CauseKey, Vec<_>>::default();
+    for ((cause, sample), ns) in shares {
+        samples.entry(cause).or_default().extend(sample.map(|sample| (sample, ns)));
+    }
+    for (cause, idle) in idle_ns {
+        let samples = samples.remove(&cause).unwrap_or_default();
+        totals.add_idle(cause.resolve_sampled(&process.timeline, idle.total_ns, samples), idle);
+    }
+    longest
+}
+
+/// Of the steady state.
+pub fn shares(process: &ProcessTrace) -> Shares {
+    let (idle_ns, mut shares, _) = divide_gaps(process, 0);
+    let mut unsampled_ns = HashMap::from_iter(idle_ns.into_iter().map(|(cause, idle)| (cause, idle.total_ns)));
+    for (&(cause, _), &ns) in &shares {
+        unsampled_ns.entry(cause).and_modify(|rest_ns| *rest_ns = rest_ns.saturating_sub(ns));
+    }
+    shares.extend(unsampled_ns.into_iter().map(|(cause, ns)| ((cause, None), ns)));
+    shares.retain(|(cause, _), ns| cause.kind.is_steady() && *ns > 0);
+    shares
+}
+
+/// Returns each cause's time, the sampled shares of that, and the longest gaps.
+fn divide_gaps(process: &ProcessTrace, began_ns: u64) -> (HashMap<CauseKey, Idle>, Shares, Vec<Gap>) {
     let timeline = &process.timeline;
     if timeline.has_too_few_samples() {
-        return Vec::new();
+        return Default::default();
     }
     let host = HostActivity::new(process);
     let steady = process.steady_ops();
     let settled_ns = timeline.ops.get(steady.start).map_or(0, |op| op.start);
     let mut devices = BTreeMap::new();
     let mut idle_ns = HashMap::<CauseKey, Idle>::default();
+    let mut shares = Shares::default();
     let mut by_cause = Vec::<(CauseKey, u64)>::new();
     let mut parts = Vec::new();
     let mut holds = StreamHolds::new(timeline);
@@ -144,7 +146,7 @@ pub fn explain(process: &ProcessTrace, began_ns: u64, totals: &mut CauseTotals) 
         let site = timeline.site(op);
         let window = process.windows.window_of(op);
         let device = devices.entry(site.queue.device);
-        let device = device.or_insert(DeviceState { busy_until: op.start, window, last_thread: None, wait: None });
+        let device = device.or_insert_with(|| DeviceState::new(op.start, window));
         // What the GPU did between windows is unknown.
         if window > device.window {
             device.busy_until = device.busy_until.max(op.start);
@@ -164,6 +166,9 @@ pub fn explain(process: &ProcessTrace, began_ns: u64, totals: &mut CauseTotals) 
                 by_cause.push((CauseKey::plain(CauseKind::Shutdown), duration_ns));
             } else {
                 sum_by_cause(&parts, &mut by_cause);
+                for part in parts.iter().filter(|part| part.sample.is_some()) {
+                    *shares.entry((part.cause, part.sample)).or_default() += part.ns;
+                }
             }
             for (cause, ns) in by_cause.drain(..) {
                 idle_ns.entry(cause).or_default().add(Idle::in_gap(ns, from.saturating_sub(began_ns)));
@@ -175,7 +180,7 @@ pub fn explain(process: &ProcessTrace, began_ns: u64, totals: &mut CauseTotals) 
                     device: site.queue.device,
                     at_ns: from.saturating_sub(began_ns),
                     duration_ns,
-                    cause: largest(&parts, |part| part.cause).resolve(timeline),
+                    cause: chief_cause(&parts, timeline),
                     host_in: largest(&parts, |part| part.host_in).map(|name| timeline.names.text(name).clone()),
                     next: timeline.names.text(site.name).clone(),
                     next_line: timeline.stacks.line(site.stack).map(|line| timeline.names.text(line).clone()),
@@ -189,10 +194,14 @@ pub fn explain(process: &ProcessTrace, began_ns: u64, totals: &mut CauseTotals) 
             device.last_thread = site.thread;
         }
     }
-    for (cause, idle) in idle_ns {
-        totals.add_idle(cause.resolve(timeline), idle);
-    }
-    longest
+    (idle_ns, shares, longest)
+}
+
+fn chief_cause(parts: &[Part], timeline: &ProcessTimeline) -> Cause {
+    let cause = largest(parts, |part| part.cause);
+    let own = parts.iter().filter(|part| part.cause == cause);
+    let samples = own.clone().filter_map(|part| Some((part.sample?, part.ns))).collect();
+    cause.resolve_sampled(timeline, own.map(|part| part.ns).sum(), samples)
 }
 
 /// A gap of very many causes may list one twice, rather than search them all.
@@ -216,6 +225,10 @@ fn largest<K: Copy + Eq + std::hash::Hash>(parts: &[Part], key: impl Fn(&Part) -
 }
 
 impl DeviceState {
+    fn new(busy_until: u64, window: usize) -> Self {
+        Self { busy_until, window, last_thread: None, wait: None, host_parts: Vec::new() }
+    }
+
     #[inline]
     fn divide_gap(
         &mut self,
@@ -240,10 +253,7 @@ impl DeviceState {
                 self.find_wait(host.thread(last), launched);
             }
             self.find_wait(thread, launched);
-            thread.divide(from, launched.min(to), &mut |span, ns| {
-                let cause = span.map_or(CauseKey::plain(CauseKind::Host), |span| CauseKey::of(span, thread));
-                self.charge(cause, ns, parts);
-            });
+            self.charge_host(thread, from, launched.min(to), parts);
         }
         let waiting_since = launched.clamp(from, to);
         let mut rest_ns = to - waiting_since;
@@ -251,13 +261,31 @@ impl DeviceState {
             && call.end > waiting_since
         {
             let in_call_ns = call.end.min(to) - waiting_since;
-            self.charge(CauseKey::of(call, thread), in_call_ns, parts);
+            self.charge(Part::of(CauseKey::of(call, thread), in_call_ns), in_call_ns, parts);
             rest_ns -= in_call_ns;
         }
         let latency_ns = if was_late { rest_ns.min(LONGEST_LATENCY_NS) } else { 0 };
-        self.charge(CauseKey::plain(CauseKind::Launch), latency_ns, parts);
-        let cause = CauseKey { name: hold, ..CauseKey::plain(CauseKind::Queued) };
-        parts.push(Part { cause, host_in: None, ns: rest_ns - latency_ns });
+        self.charge(Part::plain(CauseKind::Launch, latency_ns), latency_ns, parts);
+        let cause = CauseKey::named(CauseKind::Queued, hold);
+        parts.push(Part { cause, sample: None, host_in: None, ns: rest_ns - latency_ns });
+    }
+
+    /// Samples cut a cause into pieces, which are judged together.
+    #[inline]
+    fn charge_host(&mut self, thread: ThreadActivity<'_>, from: u64, to: u64, parts: &mut Vec<Part>) {
+        let mut host_parts = std::mem::take(&mut self.host_parts);
+        thread.divide(from, to, &mut |span, sample, ns| {
+            let cause = CauseKey::of_part(span, sample, thread);
+            host_parts.push(Part { cause, sample, host_in: span.map(|span| span.name), ns });
+        });
+        let mut sampled_ns = HashMap::<CauseKey, u64>::default();
+        for part in host_parts.iter().filter(|part| part.sample.is_some()) {
+            *sampled_ns.entry(part.cause).or_default() += part.ns;
+        }
+        for part in host_parts.drain(..) {
+            self.charge(part, if part.sample.is_some() { sampled_ns[&part.cause] } else { part.ns }, parts);
+        }
+        self.host_parts = host_parts;
     }
 
     /// Looks for a call that began while the GPU was busy, and returned once it was not.
@@ -277,17 +305,17 @@ impl DeviceState {
 
     /// What is long even beside the wait, such as a slow loader, is its own cause.
     #[inline]
-    fn charge(&mut self, cause: CauseKey, mut ns: u64, parts: &mut Vec<Part>) {
+    fn charge(&mut self, mut part: Part, cause_ns: u64, parts: &mut Vec<Part>) {
         if let Some(wait) = &mut self.wait
             && wait.uncharged_ns > 0
         {
-            let covered_ns = ns.min(wait.uncharged_ns);
+            let covered_ns = part.ns.min(wait.uncharged_ns);
             wait.uncharged_ns -= covered_ns;
-            if ns <= wait.length_ns / 2 {
-                parts.push(Part { cause: wait.cause, host_in: cause.name, ns: covered_ns });
-                ns -= covered_ns;
+            if cause_ns <= wait.length_ns / 2 {
+                parts.push(Part { cause: wait.cause, sample: None, host_in: part.host_in, ns: covered_ns });
+                part.ns -= covered_ns;
             }
         }
-        parts.push(Part { cause, host_in: cause.name, ns });
+        parts.push(part);
     }
 }

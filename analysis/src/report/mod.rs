@@ -1,5 +1,6 @@
 //! What `gputrace report` says. The field names are the keys of its JSON.
 
+mod cause_key;
 mod causes;
 mod cost;
 pub(crate) mod counters;
@@ -8,6 +9,7 @@ mod durations;
 mod ending;
 mod holders;
 mod idle;
+mod idle_stacks;
 pub(crate) mod job;
 mod modules;
 mod operators;
@@ -32,6 +34,7 @@ pub use devices::DeviceReport;
 pub use ending::LastCall;
 pub use holders::HoldersReport;
 pub use idle::Gap;
+pub use idle_stacks::IdleStack;
 pub use modules::{LayerReport, ModuleReport};
 use operators::Request;
 pub use operators::{OperatorPart, OperatorReport, StackReport};

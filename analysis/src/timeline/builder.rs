@@ -11,6 +11,7 @@ use gputrace_core::{
 
 use super::allocator::Refusal;
 use super::copy_kernels;
+use super::host_samples::HostSamplesBuilder;
 use super::origins::{OriginIndex, OriginTableBuilder};
 use super::stack_table::StackTableBuilder;
 use super::{
@@ -56,6 +57,7 @@ pub struct TimelineBuilder {
     launches: LaunchIndex<Launch>,
     stacks: StackTableBuilder,
     origins: OriginTableBuilder,
+    host: HostSamplesBuilder,
     site_ids: HashMap<(NameId, SiteKey), u32>,
     open: Vec<Slice>,
     last_ns: u64,
@@ -103,7 +105,7 @@ impl TimelineBuilder {
         for slice in &std::mem::take(&mut self.open) {
             self.add_host(slice);
         }
-        let mut timeline = ProcessTimeline { stacks: self.stacks.finish(), ..self.timeline };
+        let mut timeline = ProcessTimeline { stacks: self.stacks.finish(), host: self.host.finish(), ..self.timeline };
         for spans in [&mut timeline.spans, &mut timeline.frames] {
             for span in spans.iter_mut().filter(|span| !span.ended) {
                 span.end = self.last_ns.max(span.start);
@@ -237,6 +239,10 @@ impl TimelineBuilder {
                 }
             }
             Detail::Range(annotation) => self.add_range(slice, annotation.domain.as_deref()),
+            Detail::Host(sample) => {
+                let stack = self.stacks.add_stack(sample.stack.as_ref(), &mut self.timeline.names);
+                self.host.add(slice, sample, stack, &mut self.timeline.names);
+            }
             Detail::Mark(_) => {
                 self.timeline.range_count += 1;
                 if &*slice.name == out_of_memory::NAME {

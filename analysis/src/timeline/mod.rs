@@ -3,6 +3,7 @@
 mod allocator;
 mod builder;
 mod copy_kernels;
+mod host_samples;
 mod names;
 mod origins;
 mod parking;
@@ -19,6 +20,7 @@ use crate::estimator::{Size, Stratum};
 use allocator::{Allocators, Refusal};
 pub use allocator::{Holder, Series, Snapshot, bytes_at};
 pub use builder::TimelineBuilder;
+pub use host_samples::{HostSamples, HostSite, HostSiteId, HostSpan, Loading};
 pub use names::NameId;
 use names::NameTable;
 use origins::OriginTable;
@@ -138,6 +140,7 @@ pub struct ProcessTimeline {
     pub spans: Vec<Span>,
     /// Python's frames, where they were imported as ranges. In the same order.
     pub frames: Vec<Span>,
+    pub host: HostSamples,
     /// The counters of the operations that have any, by start and end.
     pub measured: HashMap<(u64, u64), Arc<Counters>>,
     /// The start, the end and the stream of each copy, with its bytes. In order.
@@ -152,7 +155,7 @@ pub struct ProcessTimeline {
     pub code_loads: Vec<u64>,
     /// `None` if every launch was timed.
     pub samples: Option<Samples>,
-    /// While this is set, `ops`, `spans` and `frames` are empty.
+    /// While this is set, `ops`, `spans`, `frames` and the host's spans are empty.
     pub parked: Option<Parked>,
     /// Whether we took ranges from PyTorch ourselves. Its profiler may then have run for only a part of the trace.
     pub has_recorded_pytorch: bool,

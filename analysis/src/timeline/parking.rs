@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use foldhash::HashMap;
 
-use super::{CompactOp, ProcessTimeline, Span};
+use super::{CompactOp, HostSiteId, HostSpan, ProcessTimeline, Span};
 
 /// Any thread may use it.
 pub struct ParkingFile {
@@ -15,9 +15,9 @@ pub struct ParkingFile {
     len: AtomicU64,
 }
 
-/// Where a timeline's operations, spans and frames are.
+/// Where a timeline's operations, spans, frames and samples of the host are.
 pub struct Parked {
-    pub counts: [usize; 3],
+    pub counts: [usize; 4],
     /// The distinct spans, without their times.
     spans: Vec<Span>,
     offset: u64,
@@ -57,13 +57,20 @@ impl ParkingFile {
             }
             start = span.start;
         }
+        for span in &timeline.host.spans {
+            for value in [span.start.wrapping_sub(start), span.end - span.start, span.site.0.into()] {
+                put(value, &mut bytes);
+            }
+            start = span.start;
+        }
         let offset = self.len.fetch_add(bytes.len() as u64, Relaxed);
         if self.file.write_all_at(&bytes, offset).is_ok() {
-            let counts = [timeline.ops.len(), timeline.spans.len(), timeline.frames.len()];
+            let counts = [timeline.ops.len(), timeline.spans.len(), timeline.frames.len(), timeline.host.spans.len()];
             timeline.parked = Some(Parked { counts, spans, offset, len: bytes.len() });
             timeline.ops = Vec::new();
             timeline.spans = Vec::new();
             timeline.frames = Vec::new();
+            timeline.host.spans = Vec::new();
         }
     }
 
@@ -88,6 +95,11 @@ impl ParkingFile {
         };
         timeline.spans = (0..counts[1]).map(&mut span).collect();
         timeline.frames = (0..counts[2]).map(&mut span).collect();
+        let host_span = |_| {
+            start = start.wrapping_add(next());
+            HostSpan { start, end: start + next(), site: HostSiteId(next() as u32) }
+        };
+        timeline.host.spans = (0..counts[3]).map(host_span).collect();
         timeline.parked = None;
         Ok(())
     }

@@ -3,6 +3,8 @@
 mod compilation;
 mod exposed_comm;
 mod host_code;
+mod host_kinds;
+mod host_places;
 mod launch_bound;
 mod memory_growth;
 mod no_tensor_cores;
@@ -14,14 +16,16 @@ mod sync;
 
 use super::finding::Finding;
 use super::replay::Job;
+pub use host_kinds::hide_behind_loader;
 pub use slow_rank::fold_into_slow_rank;
 
 type Rule = fn(&Job<'_>) -> Vec<Finding>;
 
 /// Equal gains stand in this order.
-pub const ALL: [Rule; 11] = [
+pub const ALL: [Rule; 12] = [
     |job| Vec::from_iter(slow_rank::find(job)),
     |job| Vec::from_iter(compilation::find(job)),
+    host_kinds::find,
     host_code::find,
     |job| Vec::from_iter(sync::find(job)),
     |job| Vec::from_iter(launch_bound::find(job)),

@@ -66,7 +66,11 @@ fn reason(lateness: Option<&Lateness>) -> (String, &'static str) {
     let kernel = named(", most of all", lateness.kernel.as_deref()).unwrap_or_default();
     match lateness.kind {
         LatenessKind::Host => {
-            let place = lateness.cause.as_ref().map(|cause| &*cause.name).filter(|name| !name.is_empty());
+            let place = lateness
+                .cause
+                .as_ref()
+                .map(|cause| cause.line.as_deref().filter(|_| cause.name.is_empty()).unwrap_or(&cause.name));
+            let place = place.filter(|name| !name.is_empty());
             (
                 format!(" It spends more time on the host{}.", named(", in", place).unwrap_or_default()),
                 "Look at what only that rank does, such as logging, and at its input and its CPU cores.",
@@ -86,15 +90,12 @@ pub fn fold_into_slow_rank(findings: &mut Vec<Finding>) {
     let mut slow = findings.remove(index);
     let is_as_large = |finding: &Finding| finding.gain_ns.abs_diff(slow.gain_ns) <= slow.gain_ns / 4;
     findings.retain(|finding| !(finding.kind == FindingKind::Sync && is_as_large(finding)));
-    let is_the_same = |finding: &mut Finding| {
-        matches!(finding.kind, FindingKind::HostCode | FindingKind::Compilation)
-            && finding.process == slow.process
-            && is_as_large(finding)
-    };
+    let is_the_same =
+        |finding: &mut Finding| finding.kind.is_host_time() && finding.process == slow.process && is_as_large(finding);
     let same = Vec::from_iter(findings.extract_if(.., is_the_same));
     if let Some(cause) = same.into_iter().next() {
         let text = format!("The other ranks wait for rank {}. {}", slow.rank.unwrap_or(0), cause.text);
-        slow = Finding { kind: slow.kind, text, gain_ns: slow.gain_ns, rank: slow.rank, ..cause };
+        slow = Finding { kind: slow.kind, text, gain_ns: slow.gain_ns, rank: slow.rank, sets_pace: false, ..cause };
     }
     findings.insert(index, slow);
 }

@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use crate::host_activity::HostActivity;
 use crate::job::{Part, Straggler};
+use crate::report::cause_key::CauseKey;
 use crate::report::causes::{Cause, CauseKind};
-use crate::report::idle::CauseKey;
 use crate::stats;
 use crate::timeline::{NameId, OpClass};
 use crate::trace::{ProcessTrace, Trace};
@@ -92,7 +92,13 @@ pub fn explain(trace: &Trace, straggler: &Straggler) -> Vec<Lateness> {
 }
 
 fn host_cause(own: BTreeMap<Cause, u64>, peers: BTreeMap<Cause, u64>) -> Option<Cause> {
-    let extra = own.into_iter().map(|(cause, ns)| (ns.saturating_sub(peers.get(&cause).copied().unwrap_or(0)), cause));
+    let mut usual = BTreeMap::<Cause, u64>::new();
+    for (cause, ns) in peers {
+        // What samples add to a cause may differ from rank to rank.
+        stats::add(usual.entry(cause.comparable()).or_default(), ns);
+    }
+    let usual_ns = |cause: &Cause| usual.get(&cause.clone().comparable()).copied().unwrap_or(0);
+    let extra = own.into_iter().map(|(cause, ns)| (ns.saturating_sub(usual_ns(&cause)), cause));
     extra.max().filter(|(ns, _)| *ns > 0).map(|(_, cause)| cause)
 }
 
@@ -114,6 +120,7 @@ impl Profile {
         let mut work = foldhash::HashMap::<NameId, (u64, u64)>::default();
         let host = HostActivity::new(process);
         let mut causes = foldhash::HashMap::<CauseKey, u64>::default();
+        let mut samples = foldhash::HashMap::<CauseKey, Vec<_>>::default();
         let mut busy = None;
         // Those before the stretch say until when the GPU was busy at its start.
         for (index, &op) in timeline.ops[..end].iter().enumerate() {
@@ -129,8 +136,11 @@ impl Profile {
                 let launched = op.launched().unwrap_or(op.start).clamp(busy_until.min(op.start), op.start);
                 *causes.entry(CauseKey::plain(CauseKind::Queued)).or_default() += op.start - launched;
                 if let Some(thread) = site.thread.map(|thread| host.thread(thread)) {
-                    thread.divide(busy_until, launched, &mut |span, ns| {
-                        let cause = span.map_or(CauseKey::plain(CauseKind::Host), |span| CauseKey::of(span, thread));
+                    thread.divide(busy_until, launched, &mut |span, sample, ns| {
+                        let cause = CauseKey::of_part(span, sample, thread);
+                        if let Some(sample) = sample {
+                            samples.entry(cause).or_default().push((sample, ns));
+                        }
                         *causes.entry(cause).or_default() += ns;
                     });
                 }
@@ -148,7 +158,8 @@ impl Profile {
         }
         self.has_launches |= timeline.call_count > 0;
         for (cause, ns) in causes {
-            stats::add(self.causes.entry(cause.resolve(timeline)).or_default(), ns);
+            let cause = cause.resolve_sampled(timeline, ns, samples.remove(&cause).unwrap_or_default());
+            stats::add(self.causes.entry(cause).or_default(), ns);
         }
     }
 }

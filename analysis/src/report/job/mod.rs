@@ -126,7 +126,7 @@ impl JobReport {
     pub(super) fn add_causes(&self, causes: &mut CauseTotals) {
         for straggler in &self.stragglers {
             let name = format!("rank {}", straggler.rank).into();
-            causes.add(Cause { kind: CauseKind::Rank, name, within: None, line: None }, straggler.cost_ns);
+            causes.add(Cause::new(CauseKind::Rank, name), straggler.cost_ns);
         }
     }
 }
