@@ -62,7 +62,7 @@ fn prometheus_scrapes_every_rank_and_the_manuals_rule_fires() {
     let config = config.replace(targets, &format!("{watched:?}"));
     sandbox.write("prometheus.yml", format!("global: {{scrape_interval: 1s, evaluation_interval: 1s}}\n{config}"));
     sandbox.write("gputrace-rules.yml", rules.replace(limit, "> 1").replace(patience, "for: 0s"));
-    let mut command = sandbox.command("exec $BIN/prometheus --web.listen-address=127.0.0.1:0 2>log");
+    let mut command = sandbox.command("exec $BIN/prometheus --config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address=127.0.0.1:0 2>log");
     let prometheus = Server(command.spawn().unwrap());
     let server = found("Prometheus listens", || prometheus.address());
 

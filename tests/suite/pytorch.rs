@@ -25,7 +25,8 @@ fn for_each_recording(options: &str, script: &str, check: impl Fn(&Sandbox, Outc
         let gpus = if is_newest && releases.len() > 1 { 2 } else { 1 };
         let device = device_library(*minor, folder)?;
         for sandbox in on_each_gpu().into_iter().take(gpus) {
-            let environment = format!(r#"LD_LIBRARY_PATH="$GPU" PYTHONDONTWRITEBYTECODE= PYTHONPATH={}"#, folder.display());
+            let environment =
+                format!(r#"LD_LIBRARY_PATH="$GPU" PYTHONDONTWRITEBYTECODE= PYTHONPATH={}"#, folder.display());
             let program = format!("{} -W ignore {}", python.display(), sources.join(script).display());
             let command = format!(r#"timeout 300 $ON {environment} {program} "$GPU/libgpu.so" {device}"#);
             let outcome = sandbox.run(&format!("record {options} -- {command}"));

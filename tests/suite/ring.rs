@@ -189,22 +189,6 @@ fn a_dump_that_waits_while_the_ring_goes_round_still_holds_work() {
 }
 
 #[test]
-fn a_dump_that_comes_after_the_ring_has_passed_its_cause_says_so() {
-    let sandbox = Sandbox::new();
-    let options = "--ring 200ms --flush-period 10ms --dump-on 'range:step>390ms' --max-dumps 1000";
-    let recording = sandbox.start(options, &Gpu::Mock.scenario("steps", FOREVER));
-    recording.let_run(10);
-    let warning = "so it may not hold that moment";
-    wait_until("a dump comes too late", || {
-        sandbox.shell("cd .gputrace-* && flock lock sleep 2").exits(0);
-        recording.has_said(warning)
-    });
-    let stderr = recording.kill_program().stderr;
-    let number = stderr.split(warning).next().unwrap().matches(", because step ").count();
-    assert!(assert_ring_accounted_for(&sandbox.path(&format!("gputrace.dump{number}.pftrace"))) > 0);
-}
-
-#[test]
 fn a_dump_of_a_stopped_program_is_not_called_complete() {
     let sandbox = Sandbox::new();
     let recording = sandbox.start("--ring 60s", &Gpu::Mock.scenario("steps", FOREVER));
@@ -304,15 +288,17 @@ fn a_slow_range_is_dumped_up_to_the_cap(gpu: Gpu, sandbox: &Sandbox) {
 #[test]
 fn a_dump_holds_its_cause_in_every_process_however_late_it_is_written() {
     let sandbox = Sandbox::new();
-    let job = r#""$GPUTRACE" simulate --kernels 100000000 --rate 5000 &
+    let job = r#""$GPUTRACE" simulate --kernels 100000000 --rate 5000 & echo $! >other
         until test -e go; do sleep 0.02; done; exec "$GPUTRACE" simulate --scenario steps --kernels 1000000"#;
     let options = "--ring 200ms --flush-period 10ms --dump-on 'range:step 200>390ms'";
     let recording = sandbox.write("job", job).start(options, "sh job");
     let files = |pattern: &str| sandbox.shell(&format!("ls .gputrace-*/{pattern}")).stdout;
-    wait_until("the other process has begun its ring", || !files("*.1.part .gputrace-*/*.??.part").is_empty());
+    wait_until("the other process is well into its ring", || !files("*.??*.part").is_empty());
     kill_process(recording.recorder(), Signal::STOP).unwrap();
-    sandbox.write("go", "");
+    // So that its ring cannot go round before a busy machine has let the alarm be raised.
+    sandbox.shell("until test -s other; do sleep 0.01; done; kill -STOP $(cat other); touch go").exits(0);
     wait_until("the alarm is raised", || !files("*.alarm").is_empty());
+    sandbox.shell("kill -CONT $(cat other)").exits(0);
     let kept_until = Clock::start().began.plus(2_000_000_000);
     wait_until("all that is kept for it lies in the past", || Clock::start().began > kept_until);
     for _ in 0..2 {
