@@ -127,7 +127,9 @@ impl Interpreter {
 fn layout_of(version: &str, exports: impl Fn(&CStr) -> bool) -> Result<Layout> {
     let version = version.split(' ').next().unwrap_or_default();
     let is_free_threaded = exports(c"_Py_DecRefShared");
-    let build = if exports(c"_Py_NegativeRefcount") || exports(c"_Py_ForgetReference") {
+    // That changes every object up to 3.12. Later builds may have the function without it.
+    let traces_references = version < "3.13" && exports(c"_Py_ForgetReference");
+    let build = if exports(c"_Py_NegativeRefcount") || traces_references {
         "a debug build of "
     } else if cfg!(not(all(target_pointer_width = "64", target_endian = "little"))) {
         "this processor's "
