@@ -11,7 +11,7 @@ const LEAST_WEIGHT: f64 = 0.001;
 /// mean lies above zero. Without this, skewed times have errors that are too small just when they matter.
 const MISSED_OUTLIERS: f64 = 2.0;
 
-/// Which stratum a launch is in.
+/// Which stratum a launch is in. The default is that of an unknown size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Size(u8);
 
@@ -178,7 +178,8 @@ impl Estimator {
         let (nearest, stratum) = sampled.min_by_key(|(other, _)| other.0.abs_diff(size.0))?;
         let like = stratum.expected(launches);
         // A launch of another size takes anything from as long to longer in proportion. Four classes make a doubling.
-        let ratio = ((f64::from(size.0) - f64::from(nearest.0)) / 4.0).exp2();
+        let are_known = size.min(*nearest) > Size::default();
+        let ratio = if are_known { ((f64::from(size.0) - f64::from(nearest.0)) / 4.0).exp2() } else { 1.0 };
         let doubt_ns = like.mean_ns * (ratio.max(1.0) - ratio.sqrt());
         let error = Error { random_ns: like.error.random_ns * ratio.max(1.0) + doubt_ns, ..like.error };
         Some(Expected { mean_ns: like.mean_ns * ratio.sqrt(), spread_ns: like.spread_ns + doubt_ns, error })

@@ -281,6 +281,12 @@ fn random_batches(key: u64) -> Vec<Batch> {
     };
     let mut batches = batches(key, (0..4).map(|batch| (0..12).map(|index| slice(batch, index)).collect()));
     batches[0].open = batches[1].slices.iter().map(|slice| OpenSlice { slice: slice.clone(), range: None }).collect();
+    for open in &mut batches[0].open {
+        // A call says that only when it returns.
+        if let Detail::Call(call) = &mut open.slice.detail {
+            call.unsampled = None;
+        }
+    }
     let waves = Sample { device: 0, gauge: Gauge::Named("waves".into()), at: BEGAN, value: rng.f64() - 0.5 };
     batches[1].samples = vec![Sample::memory(1, BEGAN, rng.u64(..) >> 1), waves];
     batches[2].names = vec![(Owner::Stream(7), "stream".into())];

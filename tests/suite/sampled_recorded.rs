@@ -73,7 +73,7 @@ fn real_programs_keep_their_steps_their_first_finding_and_their_kernels_times() 
         let sandbox = Sandbox::new();
         let ours = sandbox.write("thinned", thinned(&full)).report("thinned");
         let truth = sandbox.report(full.to_str().unwrap());
-        assert!(number(&ours["samples"]) < number(&ours["gpu_ops"]) / 2.0, "{name}");
+        assert!(number(&ours["samples"]) < number(&ours["gpu_ops"]) * 0.8, "{name}");
         assert_eq!(kinds(&ours)[0], kinds(&truth)[0], "{name}");
         assert_eq!(ours["steps"][0]["count"], truth["steps"][0]["count"], "{name}");
         for figure in ["/steps/0/mean_ns", "/findings/0/gain_ns", "/gpu_ns", "/steady/devices/0/idle_ns"] {

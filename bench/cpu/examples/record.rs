@@ -13,7 +13,8 @@ use gputrace_agent::{Recorder, Tracing};
 use gputrace_core::spool::Spool;
 use gputrace_core::{
     ApiCall, ApiReturn, ApiStatus, Backlog, CallClass, Clock, Config, CorrelationId, Ending, Event, ExpectedOps, GpuOp,
-    GraphNode, KernelShape, OpKind, Process, Queue, Sinks, ThreadId,
+    GraphNode, KernelShape, OpKind, Process, Queue, SampleKey, Sampler, Sampling, Sinks, StreamProgress, ThreadId,
+    Unsampled,
 };
 use gputrace_writer::PartFile;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -30,11 +31,11 @@ struct Recording {
 }
 
 impl Recording {
-    fn start() -> std::io::Result<Self> {
+    fn start(sampling: Option<Sampling>) -> std::io::Result<Self> {
         let folder = tempfile::tempdir()?;
         let shared = tempfile::tempdir_in("/dev/shm")?;
         let spool = Arc::new(Spool::create(&shared.path().join("spool"))?);
-        let tracing = Tracing::new(spool, Config::default(), Clock::start(), Arc::new(|| {}));
+        let tracing = Tracing::new(spool, Config { sampling, ..Config::default() }, Clock::start(), Arc::new(|| {}));
         let file = PartFile::create(&folder.path().join("trace"))?;
         Ok(Self {
             sinks: tracing.sinks.clone(),
@@ -74,6 +75,17 @@ impl Recording {
         began.elapsed()
     }
 
+    /// The same for launches that are not timed, of which the writer learns only that they have finished.
+    fn write_unsampled(&mut self, last: u64) -> Duration {
+        let began = Instant::now();
+        let at = self.sinks.clock.now();
+        self.recorder.writer.round(at, |out| {
+            out(&Event::Progress(StreamProgress { queue: QUEUE, launch: CorrelationId(last), at, has_finished: true }));
+            Backlog::Empty
+        });
+        began.elapsed()
+    }
+
     fn finish(mut self) -> gputrace_core::Result<()> {
         let summary = self.recorder.finish(Ending::Exited, || self.sinks.clock.now())?;
         assert!(summary.totals.lost.is_empty() && summary.unmatched_ops == 0, "{summary:?}");
@@ -82,7 +94,7 @@ impl Recording {
 }
 
 /// Two events for each launch, through the product's own hook.
-fn launch(sinks: &Sinks, launches: std::ops::Range<u64>, nodes: u32) -> Duration {
+fn launch(sinks: &Sinks, launches: std::ops::Range<u64>, work: ExpectedOps) -> Duration {
     let began = Instant::now();
     for id in launches {
         let correlation = CorrelationId(id);
@@ -96,7 +108,7 @@ fn launch(sinks: &Sinks, launches: std::ops::Range<u64>, nodes: u32) -> Duration
             bytes: None,
         };
         sinks.hook.enter(ThreadId::current(), sinks.clock.now(), &call);
-        let result = ApiReturn { correlation, status: ApiStatus::Success, work: ExpectedOps::Exactly(nodes) };
+        let result = ApiReturn { correlation, status: ApiStatus::Success, work };
         sinks.hook.exit(ThreadId::current(), sinks.clock.now(), &result);
     }
     began.elapsed()
@@ -125,7 +137,7 @@ impl Launcher {
                 while ARRIVED.load(Relaxed) % 2 == 1 {
                     std::hint::spin_loop();
                 }
-                let _ = times.send(launch(&sinks, launches, 1));
+                let _ = times.send(launch(&sinks, launches, ExpectedOps::Exactly(1)));
             }
         });
         Self(orders, timed)
@@ -143,8 +155,10 @@ fn median_ns(mut times: Vec<Duration>, events: u64) -> f64 {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let mut recording = Recording::start()?;
-    let mut other = Recording::start()?;
+    let mut recording = Recording::start(None)?;
+    let mut other = Recording::start(None)?;
+    let mut watched = Recording::start(Some(Sampling::default()))?;
+    let sampler = Sampler::new(Sampling::default(), 0);
     let sinks = recording.sinks.clone();
     let clock = recording.sinks.clock;
     let allowed = sched_getaffinity(None)?;
@@ -152,7 +166,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let cores = *cores.first_chunk::<2>().ok_or("this needs two cores")?;
     let threads = cores.map(Launcher::spawn);
     stay_on(cores[0]);
-    let [mut clock_alone, mut launches, mut graphs] = [const { Vec::new() }; 3];
+    let [mut clock_alone, mut launches, mut graphs, mut choices, mut unsampled] = [const { Vec::new() }; 5];
     let [mut one, mut two, mut apart] = [const { [Vec::new(), Vec::new()] }; 3];
     let mut ids = (0..).step_by(LAUNCHES as usize).map(|first| first..first + LAUNCHES);
     let mut next = || ids.next().unwrap_or_default();
@@ -188,10 +202,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         other.write(ids, 1);
 
         let first = next().start;
-        launch(&sinks, first..first + LAUNCHES / 100, 100);
+        launch(&sinks, first..first + LAUNCHES / 100, ExpectedOps::Exactly(100));
         graphs.push(recording.write(first..first + LAUNCHES / 100, 100));
+
+        let ids = next();
+        let (began, now) = (Instant::now(), clock.now());
+        for id in ids.clone() {
+            black_box(sampler.choose(SampleKey::kernel(black_box(id % 100), 1024), CorrelationId(id), now));
+        }
+        choices.push(began.elapsed());
+        launch(&watched.sinks, ids.clone(), ExpectedOps::Unsampled(Unsampled::Kernel { blocks: 1024 }));
+        unsampled.push(watched.write_unsampled(ids.end));
     }
-    recording.finish().and(other.finish())?;
+    recording.finish().and(other.finish()).and(watched.finish())?;
 
     println!("reading the clock: {:.1} ns", median_ns(clock_alone, 2 * LAUNCHES));
     for (index, place) in ["the writer's core", "another core"].into_iter().enumerate() {
@@ -207,5 +230,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         2.0 * kernels
     );
     println!("writer, graph nodes: {:.1} million events a second", millions(graphs, LAUNCHES));
+    let unsampled_ns = median_ns(unsampled, LAUNCHES);
+    println!(
+        "writer, a launch that is not timed: {unsampled_ns:.0} ns, x{:.2} of a timed one",
+        unsampled_ns * kernels / 1000.0
+    );
+    println!("choosing whether to time a launch: {:.1} ns", median_ns(choices, LAUNCHES));
     Ok(())
 }
