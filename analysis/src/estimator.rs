@@ -7,9 +7,9 @@ use gputrace_core::{OpKind, Timed, Unsampled, size_class};
 
 /// A launch that was sure to be timed stands for no other, so it decides the mean only where there is nothing else.
 const LEAST_WEIGHT: f64 = 0.001;
-/// Among `n` samples, so many in `n` may have been missed that lie as far above the mean as the longest one, or as the
+/// Among `n` samples, about so many in `n` may have been missed that lie as far above the mean as the longest one, or as the
 /// mean lies above zero. Without this, skewed times have errors that are too small just when they matter.
-const MISSED_OUTLIERS: f64 = 2.0;
+const MISSED_OUTLIERS: f64 = 3.0;
 
 /// Which stratum a launch is in. The default is that of an unknown size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -147,7 +147,7 @@ impl Stratum {
         let effective_samples = v * v / vv;
         let standard_error = spread_ns * (1.0 / effective_samples + 1.0 / launches.max(1) as f64).sqrt();
         let student = 2.0 + 4.0 / samples;
-        let missed = MISSED_OUTLIERS * (self.longest_ns as f64 - mean_ns).max(mean_ns) / samples;
+        let missed = MISSED_OUTLIERS * (1.0 + 1.0 / samples) * (self.longest_ns as f64 - mean_ns).max(mean_ns) / samples;
         let error =
             Error { random_ns: student * standard_error + missed, timer_ns: self.timer_error_ns as f64 / samples };
         Expected { mean_ns, spread_ns, error }

@@ -106,7 +106,7 @@ fn seeds() -> std::ops::Range<u64> {
 
 #[test]
 fn a_sampled_trace_finds_the_same_faults_and_no_others() {
-    for (kind, seed) in KINDS.into_iter().flat_map(|kind| seeds().map(move |seed| (kind, seed))) {
+    for (kind, seed) in KINDS.into_iter().cycle().zip(0..KINDS.len() as u64 * gputrace_testkit::seeds()) {
         let [faulty, sound] = [true, false].map(|is_planted| run_with(sampled(), seed, kind, is_planted));
         assert_eq!(kinds(&faulty.report).first(), Some(&kind), "seed {seed}: {:#}", faulty.report["findings"]);
         assert_gain(finding(&faulty.report, kind), faulty.mean_step_ns - sound.mean_step_ns);
