@@ -15,6 +15,8 @@ use crate::{destination, drafts, output, parts};
 
 /// For work that was launched before the alarm and is still running.
 const WORK_WAIT: Duration = Duration::from_millis(500);
+/// A window is closed first. Its last records come once the tracers are off, which can take a second.
+const WINDOW_WAIT: Duration = Duration::from_secs(3);
 const WRITER_WAIT: Duration = Duration::from_secs(3);
 
 /// What a dump is of.
@@ -69,18 +71,18 @@ impl Source {
     }
 
     /// Asks it to flush, and returns how long it may take, unless it has answered.
-    fn patience(&self, asked_at: Timestamp) -> Option<Duration> {
+    fn patience(&self, asked_at: Timestamp, work_wait: Duration) -> Option<Duration> {
         if self.files.is_past() {
             return None;
         }
         // One that has finished its trace has removed its spool.
         let is_writing = self.lives() && self.info.spool.as_ref().is_none_or(|path| Path::new(path).exists());
         let Some(control_block) = self.spool().map(Spool::control_block) else {
-            return is_writing.then_some(WORK_WAIT);
+            return is_writing.then_some(work_wait);
         };
         control_block.flush_requested.store(true, Relaxed);
         let status = control_block.status();
-        let patience = if status.alive_at >= asked_at { WORK_WAIT } else { WRITER_WAIT };
+        let patience = if status.alive_at >= asked_at { work_wait } else { WRITER_WAIT };
         (is_writing && status.answered_until < asked_at).then_some(patience)
     }
 
@@ -118,7 +120,8 @@ pub fn save(
     let began = Instant::now();
     let now = plan.clock.now();
     let until = pin.map_or(now, |pin| now.max(pin.from).min(pin.until));
-    while sources.iter().filter_map(|source| source.patience(until)).max() > Some(began.elapsed()) {
+    let work_wait = if since.is_some() { WINDOW_WAIT } else { WORK_WAIT };
+    while sources.iter().filter_map(|source| source.patience(until, work_wait)).max() > Some(began.elapsed()) {
         std::thread::sleep(Duration::from_millis(5));
         for source in &mut sources {
             source.follow();

@@ -137,7 +137,7 @@ static void until_told() {
   CUfunction kernel = load("quick", 1000);
   std::atomic<long> launched = 0;
   auto work = [&] {
-    for (CUstream stream = new_stream(); access("enough", F_OK); usleep(200)) {
+    for (CUstream stream = new_stream(); access("enough", F_OK); usleep(2000)) {
       launch(kernel, stream, 10);
       printf("%ld\n", launched += 10), fflush(stdout);
     }

@@ -162,12 +162,13 @@ fn cupti_times_each_window_and_every_launch_is_counted_once() {
         job.let_run(500);
         sandbox.run("stop").exits(0).says(window);
         let report = sandbox.report(window);
-        assert!(report["timing"] == "every" && report["gpu_ops"].as_u64() >= Some(400), "{report}");
+        assert!(report["timing"] == "every" && report["calls"].as_u64() >= Some(400), "{report}");
     }
     job.let_run(500);
     sandbox.write("enough", "");
     let launched: u64 = job.wait().exits(0).stdout.lines().nth_back(1).unwrap().parse().unwrap();
     assert_eq!(counts(&sandbox), json!({"quick": launched}));
+    assert!(sandbox.slices(Category::Kernel).len() >= 800);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use foldhash::HashSet;
 use gputrace_analysis::{RunningTotals, whole_run_totals};
-use gputrace_core::{Batch, CorrelationId, Detail, Error, LaunchIndex, Result, Slice, Timestamp};
+use gputrace_core::{Batch, Category, CorrelationId, Detail, Error, LaunchIndex, Result, Slice, Timestamp};
 use gputrace_exporters::PerfettoEncoder;
 use gputrace_importers::PerfettoReader;
 
@@ -109,6 +109,12 @@ impl Cut {
                 !self.too_late.contains(&op.correlation) && (has_its_launch || self.since.is_none())
             }
             Detail::Call(_) if Some(slice.start) < self.since => false,
+            // It opened a little earlier and closed a little later than all that is kept.
+            Detail::Other { category: Category::Window } if self.since.is_some() => {
+                slice.start = slice.start.max(self.since.unwrap_or_default());
+                slice.end = slice.end.map(|end| end.min(self.until));
+                Some(slice.start) < slice.end
+            }
             // A loss is drawn where it was noticed, which may be after it happened.
             Detail::Lost { .. } => true,
             _ => slice.start <= self.until,
