@@ -147,7 +147,8 @@ impl Stratum {
         let effective_samples = v * v / vv;
         let standard_error = spread_ns * (1.0 / effective_samples + 1.0 / launches.max(1) as f64).sqrt();
         let student = 2.0 + 4.0 / samples;
-        let missed = MISSED_OUTLIERS * (1.0 + 1.0 / samples) * (self.longest_ns as f64 - mean_ns).max(mean_ns) / samples;
+        let missed =
+            MISSED_OUTLIERS * (1.0 + 1.0 / samples) * (self.longest_ns as f64 - mean_ns).max(mean_ns) / samples;
         let error =
             Error { random_ns: student * standard_error + missed, timer_ns: self.timer_error_ns as f64 / samples };
         Expected { mean_ns, spread_ns, error }

@@ -21,6 +21,16 @@ pub struct Joins {
     /// For each model, in the order of its nodes.
     seats: Vec<Vec<Seat>>,
     sizes: Vec<u32>,
+    /// For each join, the least wait of the members that are not replayed, and that a slow rank holds up.
+    unseen_waits_ns: Vec<u64>,
+}
+
+/// What becomes of the ranks of a large job that are not replayed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unseen {
+    MoveWithTheOthers,
+    /// Those that a slow rank holds up are no longer waited for.
+    CatchUp,
 }
 
 /// A collective in one replay.
@@ -42,8 +52,8 @@ impl Joins {
                 }
             }
         }
-        let mut joins = Self { seats: vec![Vec::new(); models.len()], sizes: Vec::new() };
-        for members in meetings(trace) {
+        let mut joins = Self { seats: vec![Vec::new(); models.len()], ..Self::default() };
+        for (members, unseen_wait_ns) in meetings(trace) {
             let mut size = 0;
             for member in members {
                 let Some(&(model, run, arrival)) = runs.get(&member.kernel) else { continue };
@@ -54,6 +64,7 @@ impl Joins {
             }
             if size > 0 {
                 joins.sizes.push(size);
+                joins.unseen_waits_ns.push(unseen_wait_ns);
             }
         }
         for seats in &mut joins.seats {
@@ -70,9 +81,12 @@ impl Joins {
     }
 
     /// Every node's shift, for each model. Each runs until it needs another.
-    pub fn replay(&self, models: &[Model<'_>], cuts: &[Cuts]) -> Vec<Vec<u64>> {
-        let meeting = |&missing| Meeting { missing, earliest: u64::MAX, least_wait_ns: u64::MAX };
-        let mut meetings = Vec::from_iter(self.sizes.iter().map(meeting));
+    pub fn replay(&self, models: &[Model<'_>], cuts: &[Cuts], unseen: Unseen) -> Vec<Vec<u64>> {
+        let mut meetings = Vec::new();
+        for (&missing, &unseen_wait_ns) in self.sizes.iter().zip(&self.unseen_waits_ns) {
+            let least_wait_ns = if unseen == Unseen::CatchUp { unseen_wait_ns } else { u64::MAX };
+            meetings.push(Meeting { missing, earliest: u64::MAX, least_wait_ns });
+        }
         let mut shifts = vec![Vec::new(); models.len()];
         let mut rest = Vec::from_iter(self.seats.iter().map(Vec::as_slice));
         let mut is_deadlocked = false;
@@ -112,21 +126,32 @@ struct Member {
     wait_ns: u64,
 }
 
-/// Without the members whose timelines are not at hand.
-fn meetings(trace: &Trace) -> impl Iterator<Item = Vec<Member>> {
+/// The members whose timelines are at hand, and the least wait of the others that a slow rank holds up.
+fn meetings(trace: &Trace) -> impl Iterator<Item = (Vec<Member>, u64)> {
     let job = &trace.job;
     let at_hand = trace.processes.iter().enumerate().filter(|(_, process)| !process.timeline.ops.is_empty());
     let places = HashMap::from_iter(at_hand.map(|(place, process)| (process.info.process.key, place)));
     let has_place =
         Vec::from_iter(job.ranks.iter().map(|rank| rank.captures.keys().any(|key| places.contains_key(key))));
-    let member = move |&part: &Part| {
-        let kind = has_place[part.rank as usize].then(|| job.kind(part))?;
+    let member = move |part: Part| {
+        let kind = job.kind(part);
         Some(Member {
             kernel: (*places.get(&kind.process)?, kind.queue, job.call(part).start),
             wait_ns: job.wait_ns(part),
         })
     };
-    job.meetings().map(move |parts| parts.iter().filter_map(&member).collect())
+    job.meetings().map(move |parts| {
+        let mut members = Vec::new();
+        let mut unseen_wait_ns = u64::MAX;
+        for &part in parts {
+            if has_place[part.rank as usize] {
+                members.extend(member(part));
+            } else if job.chains.held_up_by[part.rank as usize].is_some() {
+                unseen_wait_ns = unseen_wait_ns.min(job.wait_ns(part));
+            }
+        }
+        (members, unseen_wait_ns)
+    })
 }
 
 fn arrive(seats: &[Seat], shift: u64, meetings: &mut [Meeting]) {
@@ -138,7 +163,7 @@ fn arrive(seats: &[Seat], shift: u64, meetings: &mut [Meeting]) {
     }
 }
 
-/// A member that is not replayed is taken to move with the others. `None` if nobody's arrival counts.
+/// `None` if nobody's arrival counts.
 fn leave(seats: &[Seat], meetings: &[Meeting]) -> Option<u64> {
     let longest_ns = seats.iter().map(|seat| seat.wait_ns).max()?;
     let shift = |seat: &Seat| {

@@ -13,7 +13,7 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
     let stragglers = &job.trace.job.chains.stragglers;
     let worst = stragglers.first()?;
     let slow = Vec::from_iter(stragglers.iter().map(|straggler| job.trace.job.rank(straggler.index)));
-    let gain = job.gain(|model, cuts| {
+    let gain = job.gain_without_slow_ranks(|model, cuts| {
         for run in &model.runs {
             match run.arrival {
                 Some(arrival) if slow.iter().any(|rank| is_of(rank, model, run)) => cuts.remove(arrival.edge),
