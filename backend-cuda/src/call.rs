@@ -64,6 +64,10 @@ impl<'a> Call<'a> {
         status
     }
 
+    pub fn has_run(&self) -> bool {
+        self.status.get().is_some()
+    }
+
     #[inline(always)]
     pub fn spec(&self) -> &'static Spec {
         &self.wrapped.spec

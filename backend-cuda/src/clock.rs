@@ -5,8 +5,9 @@ use gputrace_core::Timestamp;
 /// How fast the GPU's clock may run ahead of the host's: one part in this many.
 const DRIFT: u64 = 10_000;
 const GAPS_KEPT: usize = 63;
-/// The two events make work look longer by this many of the gaps between two events that have nothing between them.
-const GAPS_IN_A_SAMPLE: u64 = 2;
+/// The two events make work look longer by this many tenths of the gap between two events with nothing between them.
+/// Against CUPTI on an H100, that is 17 in a tight loop, and up to 20 in real models.
+const TENTHS_OF_A_GAP: u64 = 19;
 
 /// The driver gives only intervals, as floats of milliseconds. So each event is placed by the one before it, and the
 /// chain is kept within what the host knows.
@@ -59,7 +60,7 @@ impl Calibration {
         let mut sorted = self.gaps_ns.clone();
         sorted.sort_unstable();
         let middle = &sorted[sorted.len() / 4..(sorted.len() * 3 / 4).max(1)];
-        self.overhead_ns = GAPS_IN_A_SAMPLE * middle.iter().sum::<u64>() / middle.len() as u64;
+        self.overhead_ns = TENTHS_OF_A_GAP * middle.iter().sum::<u64>() / (10 * middle.len() as u64);
     }
 
     pub fn overhead_ns(&self) -> u64 {
@@ -93,7 +94,7 @@ mod tests {
         let mut calibration = Calibration::default();
         for gap in [1250, 2_000_000, 1250, 1250, 1250] {
             calibration.add(gap);
-            assert_eq!(calibration.overhead_ns(), 2500);
+            assert_eq!(calibration.overhead_ns(), 2375);
         }
     }
 }

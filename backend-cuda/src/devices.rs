@@ -1,7 +1,7 @@
-//! Describes a GPU, as the driver tells of it.
+//! Describes the driver and its GPUs.
 
-use gputrace_core::Device;
-use gputrace_cuda_driver::driver::{Driver, format_uuid};
+use gputrace_core::{Device, Library};
+use gputrace_cuda_driver::driver::{Driver, SONAME, format_uuid};
 use gputrace_cuda_driver::occupancy::Limits;
 use gputrace_cuda_driver::sys::query;
 use gputrace_process::guest::c_bytes;
@@ -16,6 +16,17 @@ const MINOR: u32 = 76;
 const MAX_SHARED_BYTES: u32 = 81;
 const MAX_REGISTERS: u32 = 82;
 const MAX_BLOCKS: u32 = 106;
+
+pub fn describe_driver(driver: &Driver) -> Library {
+    // SAFETY: the pointer is writable.
+    let version = query(|version| unsafe { (driver.version)(version) }).unwrap_or(0);
+    Library {
+        name: "CUDA driver".into(),
+        version: format!("{}.{}", version / 1000, version / 10 % 100),
+        path: SONAME.into(),
+        reason: "the program had loaded it".into(),
+    }
+}
 
 pub fn describe(api: &Api, driver: &Driver, id: u32) -> (Device, Limits) {
     // SAFETY: the pointer is writable.

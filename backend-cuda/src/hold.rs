@@ -23,6 +23,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_DOUBLINGS: u32 = 12;
 /// So many that it was no passing load on the host.
 const STRIKES_TO_WARN: u32 = STRIKES + 4;
+const DEFAULT_QUEUES: u32 = 8;
 const PINNED_AND_MAPPED: u32 = 2;
 const WAIT_UNTIL_AT_LEAST: u32 = 0;
 
@@ -96,13 +97,21 @@ pub struct Holds {
     /// `None` if streams may not be held.
     watchdog: Option<std::thread::Thread>,
     is_refused: AtomicBool,
+    has_few_queues: bool,
 }
 
 impl Holds {
     pub fn new(api: &'static Api, sinks: &'static Sinks) -> Self {
         let latches = Arc::<Mutex<Vec<Weak<Latch>>>>::default();
-        let mut holds = Self { api, sinks, latches: latches.clone(), watchdog: None, is_refused: false.into() };
-        if api.wait_for_value.is_none() {
+        let queues = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|value| value.trim().parse().ok());
+        let has_few_queues = queues.is_some_and(|queues: u32| queues < DEFAULT_QUEUES);
+        let mut holds =
+            Self { api, sinks, has_few_queues, latches: latches.clone(), watchdog: None, is_refused: false.into() };
+        if has_few_queues {
+            let problem = "GPU work is counted but not timed: with so low a CUDA_DEVICE_MAX_CONNECTIONS, timing it would \
+                           keep streams from overlapping";
+            sinks.notify(Notice::warning(Error::new(problem, "For times, use `gputrace start` and `stop`.")));
+        } else if api.wait_for_value.is_none() {
             holds.refuse_for_lack_of_waits();
         } else if std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value.trim() == "1") {
             holds.refuse("CUDA_LAUNCH_BLOCKING is set", "Unset it, or use `gputrace record`.");
@@ -113,6 +122,12 @@ impl Holds {
             }
         }
         holds
+    }
+
+    /// A timed event stops its whole queue until the work before it is done. If streams must share a queue, two kernels
+    /// that wait for each other would then never meet. An event with no time does not stop it.
+    pub fn allows_timed_events(&self) -> bool {
+        !self.has_few_queues
     }
 
     /// For the current context. Pinning memory may wait for the device, so call it before the context has any work.

@@ -44,6 +44,15 @@ pub struct Kernel {
     pub is_collective: bool,
     /// Whether this thread has seen a launch of it succeed, or found that another had.
     pub has_run: bool,
+    /// Once it has run: its registers, static shared bytes and local bytes.
+    resources: [u32; 3],
+}
+
+impl Kernel {
+    /// Adds what each of its blocks takes.
+    pub fn describe(&self, shape: &mut KernelShape) {
+        [shape.registers, shape.static_shared_bytes, shape.local_bytes] = self.resources;
+    }
 }
 
 #[derive(Default)]
@@ -77,11 +86,19 @@ impl Kernels {
             is_collective: is_collective(&String::from_utf8_lossy(&name)),
             name: self.intern(name),
             has_run: false,
+            resources: [0; 3],
         }
     }
 
+    /// The driver has just launched it.
     #[cold]
-    pub fn note_first_run(&self, key: KernelKey, kernel: &mut Kernel) {
+    pub fn note_first_run(&self, key: KernelKey, device: u32, kernel: &mut Kernel) {
+        // SAFETY: the handle is live, and each function refuses one of the other's kind.
+        let of_function = |which| query(|value| unsafe { (self.api.function_attribute)(value, which, key.0) });
+        // SAFETY: as above.
+        let of_kernel = |which| query(|value| unsafe { (self.api.kernel_attribute)(value, which, key.0, device) });
+        kernel.resources = [ATTRIBUTE_REGISTERS, ATTRIBUTE_SHARED_BYTES, ATTRIBUTE_LOCAL_BYTES]
+            .map(|which| of_kernel(which).or_else(|| of_function(which)).unwrap_or(0));
         kernel.has_run = true;
         lock(&self.state).kernels.insert(key, kernel.clone());
     }
@@ -105,18 +122,6 @@ impl Kernels {
             Some(name) => names.insert(function, name),
             None => names.remove(&function),
         };
-    }
-
-    /// Adds what each of its blocks takes. The driver has just launched it.
-    pub fn describe(&self, handle: Handle, device: u32, shape: &mut KernelShape) {
-        // SAFETY: the handle is live, and each function refuses one of the other's kind.
-        let of_function = |attribute| query(|value| unsafe { (self.api.function_attribute)(value, attribute, handle) });
-        // SAFETY: as above.
-        let of_kernel = |which| query(|value| unsafe { (self.api.kernel_attribute)(value, which, handle, device) });
-        let attribute = |attribute| of_kernel(attribute).or_else(|| of_function(attribute)).unwrap_or(0);
-        shape.registers = attribute(ATTRIBUTE_REGISTERS);
-        shape.static_shared_bytes = attribute(ATTRIBUTE_SHARED_BYTES);
-        shape.local_bytes = attribute(ATTRIBUTE_LOCAL_BYTES);
     }
 
     fn name_of(&self, handle: Handle) -> Option<Arc<[u8]>> {

@@ -123,7 +123,18 @@ impl<'a> Launch<'a> {
     #[inline(never)]
     fn time(&self, (method, chosen): Choice, describe: impl FnOnce(&mut Work)) -> bool {
         let correlation = self.entered.correlation;
-        let Some(bracket) = self.watcher.timer(self.stream).time(self.call, correlation, method) else { return false };
+        let timer = self.watcher.timer(self.stream);
+        let Some(bracket) = timer.time(self.call, correlation, method) else {
+            // What is too long to hold is worth markers of its own.
+            let is_long = method != Method::Held;
+            if !self.call.has_run() && (is_long || self.stream.is_marker_due()) {
+                timer.mark();
+            }
+            if is_long {
+                self.stream.mark_next_launch();
+            }
+            return false;
+        };
         let mut work = Box::new(Work { correlation, kind: OpKind::Graph, method, name: None, graph: None, chosen });
         describe(&mut work);
         self.stream.add(Pending { launch: correlation, contents: Contents::Sample(bracket, work) });
@@ -154,12 +165,12 @@ pub fn kernel(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
         stream.mark_next_launch();
         None
     };
-    let describe = |work: &mut Work| describe_kernel(watcher, stream, kernel, (config, handle), work);
+    let describe = |work: &mut Work| describe_kernel(stream, kernel, &config, work);
     let succeeded = launch.run(choice, Unsampled::Kernel { blocks }, describe);
     if !kernel.has_run {
         stream.mark_next_launch();
         if succeeded {
-            watcher.kernels.note_first_run(key, kernel);
+            watcher.kernels.note_first_run(key, stream.queue.device, kernel);
         } else {
             // The handle may be no kernel's yet.
             thread.kernels.remove(&key);
@@ -167,15 +178,9 @@ pub fn kernel(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
     }
 }
 
-fn describe_kernel(
-    watcher: &Watcher,
-    stream: &Stream,
-    kernel: &Kernel,
-    given: (LaunchConfig, Handle),
-    work: &mut Work,
-) {
-    let mut shape = given.0.shape();
-    watcher.kernels.describe(given.1, stream.queue.device, &mut shape);
+fn describe_kernel(stream: &Stream, kernel: &Kernel, config: &LaunchConfig, work: &mut Work) {
+    let mut shape = config.shape();
+    kernel.describe(&mut shape);
     shape.occupancy = stream.context.limits.occupancy(&shape);
     work.kind = OpKind::Kernel(shape);
     work.name = Some(kernel.name.clone());

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use gputrace_core::{CorrelationId, OpKind, Queue, SampleKey, Timestamp};
+use gputrace_core::{CorrelationId, Direction, OpKind, Queue, SampleKey, Timestamp};
 use gputrace_process::guest::lock;
 
 use crate::api::Handle;
@@ -26,13 +26,6 @@ pub enum Method {
     Loading,
 }
 
-impl Method {
-    /// How far such times may be off on average, however many are taken.
-    pub fn error_ns(self, duration_ns: u64) -> u64 {
-        duration_ns / 50 + if self == Self::Held { 300 } else { 10_000 }
-    }
-}
-
 /// A launch that is being timed.
 pub struct Work {
     pub correlation: CorrelationId,
@@ -43,6 +36,20 @@ pub struct Work {
     pub graph: Option<Arc<Executable>>,
     /// With its weight, if the sampler chose it.
     pub chosen: Option<(SampleKey, u32)>,
+}
+
+impl Work {
+    /// How far the times of such work may be off on average, however many are taken.
+    pub fn error_ns(&self, duration_ns: u64) -> u64 {
+        let fixed_ns = match (self.method, self.kind) {
+            (Method::Held, OpKind::Kernel(_)) => 300,
+            (Method::Held, OpKind::Memset { .. } | OpKind::Graph) => 1_000,
+            (Method::Held, OpKind::Memcpy(copy)) if copy.direction == Direction::DeviceToDevice => 1_000,
+            // The host's time to launch, or the stream's to change over to a copy engine.
+            _ => 10_000,
+        };
+        fixed_ns + duration_ns / 50
+    }
 }
 
 /// The events around a launch.

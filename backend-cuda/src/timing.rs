@@ -34,7 +34,7 @@ impl Timer<'_> {
     /// Makes the call, unless it returns `None` early. `None` if the work has no true time.
     pub fn time(&self, call: &Call<'_>, launch: CorrelationId, method: Method) -> Option<Bracket> {
         let Stream { context, handle, .. } = self.stream;
-        if self.api.may_be_capturing(*handle) {
+        if !self.holds.allows_timed_events() || self.api.may_be_capturing(*handle) {
             return None;
         }
         self.anchor();
@@ -102,7 +102,7 @@ impl Timer<'_> {
 
     fn anchor(&self) {
         let now = self.clock.now();
-        if self.stream.context.is_anchor_due(now) && self.stream.is_known_idle() {
+        if self.stream.context.is_anchor_due(now) && self.holds.allows_timed_events() && self.stream.is_known_idle() {
             self.stream.context.note_anchor(now);
             self.add(EventKind::Timed, |event| Contents::Anchor(event, self.clock.now()));
         }

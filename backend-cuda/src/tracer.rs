@@ -15,7 +15,7 @@ use crate::harvest::Found;
 use crate::stream::Work;
 use crate::thread::Thread;
 use crate::watcher::Watcher;
-use crate::wrappers;
+use crate::{devices, wrappers};
 
 /// How long a flush waits for the harvest.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -50,6 +50,7 @@ impl GpuTracer for CudaTracer {
     fn start(&mut self, config: &Config, sinks: Sinks) -> Result<()> {
         let api = Api::loaded()?;
         let driver = Driver::loaded().ok_or_else(|| unusable("it lacks the functions for graphs".into()))?;
+        sinks.collector.record(&Event::Library(&devices::describe_driver(&driver)));
         let harvested_at = sinks.clock.now();
         let watcher = Watcher::install(api, driver, config.sampling.unwrap_or_default(), sinks);
         let (requests, requested) = mpsc::channel();
@@ -154,7 +155,7 @@ impl Running {
             counters: None,
             args: &[
                 sample_weight(work.chosen.map_or(1, |(_, weight)| weight)),
-                timer_error(work.method.error_ns(time.map_or(0, |(start, end)| end.since(start)))),
+                timer_error(work.error_ns(time.map_or(0, |(start, end)| end.since(start)))),
             ],
         }));
     }

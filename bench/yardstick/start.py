@@ -14,10 +14,14 @@ def ms_until_output(command: list[str]) -> float:
     with tempfile.TemporaryDirectory() as folder:
         environment = {**os.environ, "XDG_CACHE_HOME": folder, "TMPDIR": folder}
         began = time.perf_counter()
-        with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as process:
+        with subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as process:
             if not (process.stdout and process.stdout.readline()):
                 sys.exit(f"{command} printed nothing")
-            return (time.perf_counter() - began) * 1e3
+            elapsed = time.perf_counter() - began
+            process.communicate()
+        return elapsed * 1e3
 
 
 gputrace = os.path.abspath(sys.argv[1])

@@ -26,7 +26,12 @@ CASES: dict[str, tuple[str, int, int, list[list[Any]]]] = {
 
 def faults(gputrace: str, trace: Path, late: int, rows: list[list[Any]]) -> list[str]:
     report = json.loads(subprocess.check_output([gputrace, "report", "--json", trace]))
-    found = [[row["op"], row["group"], row["bytes"], row["count"]] for row in report["collectives"]]
+    counts: dict[str, int] = {}
+    # Under watch, those inside replays have a row of their own.
+    for row in report["collectives"]:
+        kind = json.dumps([row["op"], row["group"], row["bytes"]])
+        counts[kind] = counts.get(kind, 0) + row["count"]
+    found = [[*json.loads(kind), count] for kind, count in counts.items()]
     why = [reason["kind"] for straggler in report["stragglers"] for reason in straggler["why"][:1]]
     exported = subprocess.check_output([gputrace, "export", trace, "--format", "chrome", "-o", "/dev/stdout"])
     events = json.loads(exported)["traceEvents"]

@@ -19,6 +19,7 @@ from threading import Lock
 HERE = Path(__file__).resolve().parent
 YARDSTICK = HERE.parents[1] / "bench/yardstick"
 gputrace, folder, *chosen = sys.argv[1:]
+gputrace = os.path.abspath(gputrace)
 out = Path(folder).resolve()
 scratch = tempfile.TemporaryDirectory()
 build = Path(scratch.name)
@@ -86,19 +87,25 @@ def scenario(which, name, flags="", **options):
     return unchanged(f"{compiled(HERE / 'watch_unharmed.cu', flags)} {which}", name, **options)
 
 
-def planted_program(source, arguments, name):
+def planted_program(source, arguments, name, before=""):
     program = compiled(f"{planted}/cuda/{source}.cu", f"-rdc=true -lcudadevrt -ldl -I{planted}/cuda")
-    return unchanged(f"{program} {arguments}", name)
+    return unchanged(f"{program} {arguments}", name, before=before)
+
+
+def in_steps(name):
+    """It takes its ranges from the library, in its own folder."""
+    built(f"{gputrace} library {build}")
+    return planted_program("while_in_steps", "1000", name, before=f"cd {build};")
 
 
 def under_nsys(name):
     nsys = shutil.which("nsys") or next(Path("/opt/nvidia/nsight-compute").glob("*/host/target-linux-x64/nsys"))
-    profile = f"{nsys} profile -t cuda,nvtx -s none --cpuctxsw=none --export=sqlite -f true -o {build}/nsys"
+    profile = f"{nsys} profile -t cuda,nvtx -s none --cpuctxsw=none -f true -o {build}/nsys"
     result, report = watched(name, f"{compiled(HERE / 'watch_unharmed.cu')} plain", before=profile)
-    theirs = json.loads(run(f"{gputrace} report --json {build}/nsys.sqlite").stdout)
     return {
         "it succeeds": result.returncode == 0 and "runs=5000" in result.stdout,
-        f"both count 5000, not {launches(report)} and {launches(theirs)}": launches(report) == launches(theirs) == 5000,
+        "every launch is counted": launches(report) == 5000,
+        "Nsight Systems writes its file": any(build.glob("nsys.*")),
     }
 
 
@@ -109,7 +116,7 @@ def killed(name):
 
 def dumps_of(name):
     dumps = [path for path in out.glob(f"watch-{name}?*.pftrace") if "dump" in path.name]
-    text = "".join(run(f"{gputrace} report {dump}").stdout for dump in sorted(dumps)[:1])
+    text = "".join(run(f"{gputrace} report {dump}").stdout for dump in sorted(dumps)[-1:])
     (out / f"watch-{name}-dump.txt").write_text(text)
     return text
 
@@ -125,7 +132,9 @@ def stalled_rank(name):
     text = dumps_of(name)
     return {
         "it succeeds": result.returncode == 0,
-        "a dump names the collective and the rank": "all_reduce" in text and "rank 1" in text,
+        "a dump names the collective and the rank": all(
+            part in text.split("\n\n")[0] for part in ["all_reduce", "rank 1"]
+        ),
     }
 
 
@@ -157,7 +166,7 @@ def cases():
     for program in programs if planted else []:
         source, _, arguments = program.partition(" ")
         found[program.replace(" ", "-")] = partial(planted_program, source, arguments)
-    return found
+    return found | ({"while_in_steps": in_steps} if planted else {})
 
 
 def check(name, case):

@@ -1,5 +1,5 @@
 // The stand-in driver's streams and events, which run on the host's clock. They start with the first event that is made.
-// As on an H100, two events with nothing between them are 1.25 µs apart, and two around some work 2.5 µs more than it.
+// As on an H100, two events with nothing between them are 1.25 µs apart, and two around some work 2.375 µs more than it.
 #include <chrono>
 #include <deque>
 #include <map>
@@ -13,7 +13,7 @@ struct CUevent_st {
 };
 
 namespace timeline {
-constexpr uint64_t GAP_NS = 1250, NEVER = UINT64_MAX / 2;
+constexpr uint64_t GAP_NS = 1250, START_NS = 1125, NEVER = UINT64_MAX / 2;
 
 // A wait for a word, an event, or work.
 struct Entry {
@@ -41,7 +41,7 @@ static void advance(Stream& stream) {
   for (; !stream.waiting.empty(); stream.waiting.pop_front()) {
     Entry& entry = stream.waiting.front();
     if (entry.word && int32_t(*entry.word - entry.ticket) < 0) return;
-    stream.free_at = std::min(NEVER, stream.free_at + GAP_NS + entry.duration_ns);
+    stream.free_at = std::min(NEVER, stream.free_at + (entry.event ? GAP_NS : START_NS) + entry.duration_ns);
     if (entry.event) entry.event->at = stream.free_at;
   }
 }

@@ -113,13 +113,14 @@ fn kernels_that_cannot_be_held_are_counted_and_get_no_time() {
     for (variable, why) in [
         ("STANDIN_NO_WAITS", Some("the driver has no stream waits")),
         ("CUDA_LAUNCH_BLOCKING", Some("CUDA_LAUNCH_BLOCKING is set")),
+        ("CUDA_DEVICE_MAX_CONNECTIONS", Some("keep streams from overlapping")),
         // Here the watchdog has to end each hold.
         ("STANDIN_BLOCKING", None),
     ] {
         let sandbox = with_programs(stand_in!()).with(variable, "1");
         let outcome = watch(&sandbox, "", "loading few");
         if let Some(why) = why {
-            outcome.says(why).says("gputrace record");
+            outcome.says(why).says("se `gputrace ");
         }
         assert_eq!(counts(&sandbox), json!({"quick": 500}));
         assert_eq!(sandbox.report(TRACE)["kernels"][0]["total_ns"], Value::Null, "{variable}");
