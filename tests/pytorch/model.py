@@ -7,11 +7,14 @@ import ctypes
 import json
 import sys
 
-import torch
-from torch import nn
-from torch.profiler import record_function
+# First, because HIP needs a newer C++ library than PyTorch would load.
+gpu = ctypes.CDLL(sys.argv[1])
 
-gpu, device = map(ctypes.CDLL, sys.argv[1:])
+import torch  # noqa: E402
+from torch import nn  # noqa: E402
+from torch.profiler import record_function  # noqa: E402
+
+device = ctypes.CDLL(sys.argv[2])
 gpu.start()
 library = torch.library.Library("custom", "DEF")
 library.define("twice(Tensor x) -> Tensor")

@@ -109,7 +109,8 @@ impl Library {
         (self.add_callback)(Callback { start, end, probability: 1.0, scopes, needs_inputs, other_needs: [false; 5] });
     }
 
-    /// Does what the constructor for a scope does, with one more callback if there is room.
+    /// Does what the constructor for a scope does, with one more callback if there is room. It comes first, as a
+    /// global one would.
     ///
     /// # Safety
     /// `function` is the memory that was given to that constructor.
@@ -120,7 +121,9 @@ impl Library {
         unsafe {
             (self.step_callbacks)(callbacks, scope);
             if let Some(pair) = more.filter(|_| (*callbacks).len < (*callbacks).capacity) {
-                (*callbacks).pairs.add((*callbacks).len as usize).write(pair);
+                let first = (*callbacks).pairs;
+                first.copy_to(first.add(1), (*callbacks).len as usize);
+                first.write(pair);
                 (*callbacks).len += 1;
             }
             (self.construct_with)(function, callbacks);
