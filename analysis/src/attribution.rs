@@ -114,7 +114,13 @@ impl<'a> Attribution<'a> {
             launch.path.push(NO_STACK.into());
         }
         let mut path = launch.path;
+        let scope = origin.and_then(|origin| origin.module.as_ref()).filter(|path| path.kind == PathKind::Scope);
+        let scopes = scope.map_or(&[][..], |path| &path.parts);
         let mut caller = match key.source {
+            OpSource::Direct | OpSource::UnknownNode if !scopes.is_empty() => {
+                path.extend(scopes.iter().cloned());
+                Caller { path, ..Caller::default() }
+            }
             OpSource::Direct => Caller { path, ..launch },
             // The operator around a replay did not launch these kernels.
             OpSource::UnknownNode => {

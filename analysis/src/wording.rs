@@ -27,18 +27,18 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
-/// Such as "bf16[8, 64], bf16[64]". Inputs that are no tensors are left out.
+/// Such as "bf16[8, 64], bf16[64]". Inputs with no dimensions are left out.
 pub fn tensors(shapes: &[Vec<u64>], dtypes: &[gputrace_core::Text]) -> String {
     let mut tensors = Vec::new();
-    for (index, shape) in shapes.iter().enumerate() {
+    for (index, shape) in shapes.iter().enumerate().filter(|(_, shape)| !shape.is_empty()) {
         let dtype = match dtypes.get(index).map_or("", |dtype| dtype) {
-            "" | "Scalar" | "ScalarList" | "TensorList" if shape.is_empty() => continue,
             "TensorList" => "",
             "double" => "f64",
             "float" => "f32",
             "c10::Half" => "f16",
             "c10::BFloat16" => "bf16",
             "long int" | "long" => "i64",
+            "long unsigned int" => "u64",
             "int" => "i32",
             "signed char" => "i8",
             "unsigned char" => "u8",

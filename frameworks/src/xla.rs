@@ -29,29 +29,41 @@ fn with_thread<T>(body: impl FnOnce(&mut Thread) -> Option<T>) -> Option<T> {
     THREAD.try_with(|thread| body(&mut *thread.try_borrow_mut().ok()?)).ok()?
 }
 
+fn hash_of(open: &[(u64, Option<Text>)], name: &[u8]) -> u64 {
+    FixedState::default().hash_one((open.last().map(|(outer, _)| outer), name))
+}
+
+pub fn is_operation(name: &[u8]) -> bool {
+    name.starts_with(b"Thunk:")
+}
+
+/// Whether a push of that name would need no payload now.
+pub fn is_known(name: &[u8]) -> bool {
+    with_thread(|thread| Some(thread.known.contains_key(&hash_of(&thread.open, name)))) == Some(true)
+}
+
 pub fn push(name: &[u8], payload: &[(Text, Value)]) {
     if !IS_USED.load(Relaxed) {
         IS_USED.store(true, Relaxed);
     }
     with_thread(|Thread { open, known }| {
-        if known.len() == MAX_KNOWN {
-            known.clear();
-        }
         if open.len() == MAX_DEPTH {
             open.remove(0);
         }
-        let hash = FixedState::default().hash_one((open.last().map(|(outer, _)| outer), name));
+        let hash = hash_of(open, name);
         let read = || scope_of(str::from_utf8(name).ok()?, payload);
-        open.push((
-            hash,
-            if name.starts_with(b"Thunk:") { known.entry(hash).or_insert_with(read).clone() } else { None },
-        ));
+        open.push((hash, if is_operation(name) { known.entry(hash).or_insert_with(read).clone() } else { None }));
         Some(())
     });
 }
 
 pub fn pop() {
-    with_thread(|thread| thread.open.pop());
+    with_thread(|thread| {
+        if thread.known.len() >= MAX_KNOWN {
+            thread.known.clear();
+        }
+        thread.open.pop()
+    });
 }
 
 /// Of the operation that the thread is launching.

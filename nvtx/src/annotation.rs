@@ -5,7 +5,8 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use gputrace_core::{
-    ArgsOf, Event, HostEvent, Label, PackedArgs, Payload, RangeId, RangeStack, Sinks, Text, ThreadId, Timestamp, Value,
+    ArgsOf, Event, HostEvent, Label, MAX_TEXT_BYTES, PackedArgs, Payload, RangeId, RangeStack, Sinks, Text, ThreadId,
+    Timestamp, Value,
 };
 use gputrace_frameworks::{nccl, torch, xla};
 
@@ -39,7 +40,9 @@ impl<'a> Annotation<'a> {
         // SAFETY: by the caller's promise.
         let ((name, payload), attributes) = unsafe { (message.contents(), message.attributes()) };
         let mut annotation = Self { name, domain, payload, args: Vec::new() };
-        if let Some(attributes) = attributes {
+        if let Some(attributes) = attributes
+            && !(is_xlas(domain) && xla::is_known(&annotation.name))
+        {
             annotation.add_attributes(attributes);
         }
         annotation
@@ -60,7 +63,9 @@ impl<'a> Annotation<'a> {
         }
         let at = sinks.clock.now();
         record(sinks, at, HostEvent::Push { id, depth, label: self.label() });
-        record_args(sinks, at, ArgsOf::Range(id), &self.args);
+        if !(is_xlas(self.domain) && xla::is_operation(&self.name)) {
+            record_args(sinks, at, ArgsOf::Range(id), &self.args);
+        }
         match self.domain.map(Registered::text) {
             Some(nccl::ranges::DOMAIN) => nccl::ranges::push(&self.name, &self.args),
             Some(xla::DOMAIN) => xla::push(&self.name, &self.args),
@@ -129,6 +134,12 @@ pub fn end(sinks: &Sinks, at: Timestamp, id: RangeId, args: &[(Text, Value)]) {
     record(sinks, at, HostEvent::End { id });
 }
 
+/// The payload of each of XLA's operations is its whole code, at every step. That would fill the spool.
+#[inline]
+fn is_xlas(domain: Option<&Registered>) -> bool {
+    domain.is_some_and(|domain| domain.text() == xla::DOMAIN)
+}
+
 #[inline]
 fn record(sinks: &Sinks, at: Timestamp, what: HostEvent<'_>) {
     sinks.collector.record(&Event::Host { thread: ThreadId::current(), at, what });
@@ -137,7 +148,15 @@ fn record(sinks: &Sinks, at: Timestamp, what: HostEvent<'_>) {
 #[inline]
 fn record_args(sinks: &Sinks, at: Timestamp, of: ArgsOf, args: &[(Text, Value)]) {
     if !args.is_empty() {
-        let args = Vec::from_iter(args.iter().map(|(name, value)| (&**name, value.clone())));
+        // A registered string may be as long as all of an event's arguments can be together.
+        let room = MAX_TEXT_BYTES / 2 / args.len();
+        let fitted = |value: &Value| match value {
+            Value::Text(text) if text.len() > room => {
+                Value::Text(format!("{}…", &text[..text.floor_char_boundary(room)]).into())
+            }
+            _ => value.clone(),
+        };
+        let args = Vec::from_iter(args.iter().map(|(name, value)| (&**name, fitted(value))));
         record(sinks, at, HostEvent::Args { of, args: PackedArgs::new(&args, &mut Vec::new()) });
     }
 }

@@ -11,7 +11,7 @@ const COMMENTS: [&str; 3] =
 const MAX_FILE_BYTES: u64 = 64 << 20;
 /// They only save work, so they are simply forgotten at this many.
 const MAX_FILES: usize = 256;
-/// A kernel that was fused from a whole residual stream has hundreds.
+/// A kernel that was fused from a whole residual stream has hundreds. The last are nearest to its result.
 const MAX_NODES: usize = 32;
 
 /// For each file, what holds from each of some lines on.
@@ -54,8 +54,8 @@ fn changes(file: impl BufRead) -> Vec<(u32, Option<Text>)> {
 fn nodes(comment: &str) -> Option<Text> {
     let (nodes, rest) = comment.split_once(']')?;
     let list = if nodes.is_empty() { rest.split_once('[')?.1.split_once(']')?.0 } else { nodes };
-    match list.match_indices(", ").nth(MAX_NODES - 1) {
-        Some((end, _)) => Some(format!("{}, …", &list[..end]).into()),
+    match list.rmatch_indices(", ").nth(MAX_NODES - 1) {
+        Some((start, _)) => Some(format!("…{}", &list[start..]).into()),
         None if list.is_empty() => None,
         None => Some(list.into()),
     }

@@ -41,13 +41,13 @@ def line_of(script, code):
 
 def window():
     report, _ = trace("window", "record --step step --skip 10 --steps 20", f"{planted}/slow_host.py 30")
-    assert [(steps["range"], steps["count"]) for steps in report["steps"]] == [("step", 20)]
+    assert [(steps["name"], steps["count"]) for steps in report["steps"]] == [("step", 20)]
     assert row(report["by_range"], "name", "Optimizer.step#AdamW.step")["count"] == 20
 
 
 def watched():
     report, _ = trace("watched", "watch --max-dumps 0", f"{planted}/slow_host.py 30")
-    assert [(steps["range"], steps["count"]) for steps in report["steps"]] == [("step", 63)]
+    assert [(steps["name"], steps["count"]) for steps in report["steps"]] == [("step", 63)]
     assert 0 < report["devices"][0]["peak_allocated_bytes"] <= report["devices"][0]["peak_reserved_bytes"]
 
 

@@ -82,6 +82,8 @@ impl Frame {
             // A PyTorch that was built from source may lie anywhere.
             Place::Line(_) if is_under(&["/torch/nn/modules/", "/torch/autograd/", "/torch/optim/", "/torch/_"]) => 3,
             Place::Line(_) if self.is_generated() || self.file.starts_with("<eval_with_key>") => 3,
+            // torch.compile makes one for each Triton kernel.
+            Place::Line(_) if (&*self.function, &*self.file) == ("launcher", "<string>") => 3,
             Place::Line(_) if is_under(&["-packages/"]) => Self::LIBRARY,
             Place::Line(_) if is_under(&["/lib/python3", "/lib64/python3"]) => 3,
             Place::Line(_) => 5,
