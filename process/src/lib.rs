@@ -4,6 +4,7 @@
 mod demangle;
 mod environment;
 pub mod guest;
+pub mod listing;
 pub mod loaded;
 mod loads;
 mod object;

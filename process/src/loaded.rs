@@ -1,11 +1,10 @@
 //! The executable and the libraries that the process has loaded.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_void};
 use std::path::PathBuf;
 
-use libc::dl_phdr_info;
-
+use crate::listing;
 pub use crate::object::{Maps, Object};
 
 pub fn paths() -> Vec<PathBuf> {
@@ -47,14 +46,11 @@ pub unsafe fn redirect_all_imports(replacements: &[(&CStr, *const c_void)]) -> u
 
 /// How many objects have been loaded so far, with those that are gone again.
 pub fn load_count() -> u64 {
-    unsafe extern "C" fn first(info: *mut dl_phdr_info, _: usize, count: *mut c_void) -> c_int {
-        // SAFETY: `count` is the variable below, and `info` is valid for this call.
-        unsafe { *count.cast::<u64>() = (*info).dlpi_adds };
-        1
-    }
-    let mut count = 0u64;
-    // SAFETY: the variable outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut count).cast()) };
+    let mut count = 0;
+    listing::list(&mut |info| {
+        count = info.dlpi_adds;
+        true
+    });
     count
 }
 
@@ -74,12 +70,10 @@ pub fn for_each_relocated(visit: &mut dyn FnMut(&Object<'_>)) {
 }
 
 /// The loader keeps each object mapped during its visit. `visit` must not call the loader.
-pub fn for_each_object(mut visit: &mut dyn FnMut(&Object<'_>)) {
-    unsafe extern "C" fn each(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
-        // SAFETY: `visit` is the closure passed below, and `info` is valid for this call.
-        crate::guest::entry((), || unsafe { (*visit.cast::<&mut dyn FnMut(&Object<'_>)>())(&Object::new(&*info)) });
-        0
-    }
-    // SAFETY: the closure outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
+pub fn for_each_object(visit: &mut dyn FnMut(&Object<'_>)) {
+    listing::list(&mut |info| {
+        // SAFETY: `info` is the loader's, and valid for this call.
+        crate::guest::entry((), || visit(&unsafe { Object::new(info) }));
+        false
+    });
 }

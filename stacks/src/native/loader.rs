@@ -3,12 +3,11 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::time::{Duration, Instant};
 
 use foldhash::fast::FixedState;
 use gputrace_core::digest;
 use gputrace_process::guest::{self, c_bytes};
+use gputrace_process::listing;
 use libc::dl_phdr_info;
 use object::NativeEndian;
 use object::read::elf::FileHeader as _;
@@ -72,7 +71,6 @@ impl Loader {
             libc::dlerror();
             std::mem::transmute::<*mut c_void, Option<FindObject>>(found)
         };
-        delay_forks_while_listing();
         match found {
             Some(find) => Self::LockFree(find),
             None => Self::Locking,
@@ -155,33 +153,6 @@ impl FoundObject {
     }
 }
 
-static LISTING: AtomicU32 = AtomicU32::new(0);
-static FORKING: AtomicU32 = AtomicU32::new(0);
-
-/// A child forked while one of our walks held the loader's lock would hang in its first `dlopen`.
-fn delay_forks_while_listing() {
-    extern "C" fn before() {
-        FORKING.fetch_add(1, SeqCst);
-        // Not for ever: the walk may be waiting for this very thread.
-        let deadline = Instant::now() + Duration::from_secs(1);
-        while LISTING.load(SeqCst) != 0 && Instant::now() < deadline {
-            std::thread::yield_now();
-        }
-    }
-    extern "C" fn in_parent() {
-        FORKING.fetch_sub(1, SeqCst);
-    }
-    extern "C" fn in_child() {
-        FORKING.store(0, SeqCst);
-        LISTING.store(0, SeqCst);
-    }
-    static REGISTERED: AtomicBool = AtomicBool::new(false);
-    if !REGISTERED.swap(true, SeqCst) {
-        // SAFETY: the handlers touch only atomics and the clock.
-        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
-    }
-}
-
 /// The loader unmaps a library only under the lock that it holds while it lists them. `None` while another thread forks.
 pub fn while_nothing_unloads<T>(body: impl FnOnce() -> T) -> Option<T> {
     let mut body = Some(body);
@@ -191,20 +162,10 @@ pub fn while_nothing_unloads<T>(body: impl FnOnce() -> T) -> Option<T> {
 
 /// Finds nothing while another thread forks.
 fn find_listed<T>(mut test: impl FnMut(&dl_phdr_info) -> Option<T>) -> Option<T> {
-    unsafe extern "C" fn each(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
-        // SAFETY: `visit` is the closure passed below, and `info` is valid for this call.
-        unsafe { (*visit.cast::<&mut dyn FnMut(&dl_phdr_info) -> bool>())(&*info).into() }
-    }
     let mut found = None;
-    let mut visit: &mut dyn FnMut(&dl_phdr_info) -> bool = &mut |info| {
+    listing::try_list(&mut |info| {
         found = test(info);
         found.is_some()
-    };
-    LISTING.fetch_add(1, SeqCst);
-    if FORKING.load(SeqCst) == 0 {
-        // SAFETY: the closure outlives the call.
-        unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
-    }
-    LISTING.fetch_sub(1, SeqCst);
+    });
     found
 }
