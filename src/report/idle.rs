@@ -58,10 +58,10 @@ pub fn explain(cause: &Cause) -> String {
         CauseKind::Gil if cause.function.is_some() => format!("the host waited for the GIL, which was held{place}"),
         CauseKind::Gil => format!("the host waited for the GIL{place}"),
         CauseKind::Io => format!("the host waited for I/O{place}"),
-        CauseKind::CpuContention => "the host was ready to run, and had no processor".into(),
         CauseKind::Host if !place.is_empty() => match cause.state {
             Some(ThreadState::Sleeping) => format!("the host slept{place}"),
             Some(ThreadState::Waiting) => format!("the host waited{place}"),
+            Some(ThreadState::WaitingForCpu) => format!("the host waited for a processor{place}"),
             _ => format!("the host was busy{place}"),
         },
         CauseKind::Host if name.is_empty() => "the host ran code outside every range".into(),

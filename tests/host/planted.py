@@ -21,8 +21,8 @@ def nap():
 
 def tokenize():
     end = time.perf_counter() + SECONDS
-    while time.perf_counter() < end:
-        pass  # planted: running  # fmt: skip  # noqa: E701
+    while time.perf_counter() < end:  # planted: running
+        pass
 
 
 def collect():

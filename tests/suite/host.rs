@@ -21,7 +21,9 @@ fn source(name: &str) -> PathBuf {
 
 fn python(release: &str, script: &str, argument: &str) -> Option<String> {
     let python = tool("pythons")?.join(release).join("bin/python3");
-    Some(format!(r#"{} -B -Wignore {} "$GPU/libgpu.so" {argument}"#, python.display(), source(script).display()))
+    let [python, packages, script] =
+        [python, source("site-packages"), source(script)].map(|path| path.display().to_string());
+    Some(format!(r#"env PYTHONPATH={packages} {python} -B -Wignore {script} "$GPU/libgpu.so" {argument}"#))
 }
 
 fn compile(sandbox: &Sandbox, file: &str, flags: &str) -> Option<()> {
@@ -115,7 +117,7 @@ fn perfetto_shows_samples_under_their_thread_with_their_stacks() {
         &sandbox.path(TRACE),
         ["select distinct own.name, extract_arg(slice.arg_set_id, 'debug.line'),
             own.parent_id in (select track_id from slice where category = 'api'),
-            extract_arg(slice.arg_set_id, 'callsite_id') is not null
+            slice.id in (select slice_id from __intrinsic_track_event_callstacks)
           from slice join track own on own.id = slice.track_id
           where slice.name = 'nap' and extract_arg(slice.arg_set_id, 'debug.state') = 'sleeping'"],
     );

@@ -34,7 +34,7 @@ fn sample(state: ThreadState, line: u32, inner: &[(&str, &str, u32)]) -> HostSam
 
 fn plant(rig: &mut Rig, fault: &str, step: u64, ns: u64) {
     match fault {
-        "gc" if step % 10 == 7 => rig.away(10 * ns, sample(ThreadState::Collecting, 20, &[])),
+        "gc" if step % 10 == 7 => rig.away(2 * ns, sample(ThreadState::Collecting, 20, &[])),
         "gil" => {
             let waiter = sample(ThreadState::WaitingForGil, 21, &[]);
             rig.away(ns, HostSample { holder: Some("log_all".into()), holder_line: Some("log.py:7".into()), ..waiter });
@@ -65,7 +65,7 @@ fn run(config: Config, seed: u64, faults: &[&str], range: Option<&str>) -> Ran {
                 sample(ThreadState::Io, 19, &[("_MultiProcessingDataLoaderIter._try_get_data", LOADER, 1)]),
             );
         }
-        let plant_all = |rig: &mut Rig| faults.iter().for_each(|fault| plant(rig, fault, step, gpu_ns / 3));
+        let plant_all = |rig: &mut Rig| faults.iter().for_each(|fault| plant(rig, fault, step, gpu_ns * 3 / 2));
         match range {
             Some(name) => rig.in_range(name, plant_all),
             None => plant_all(&mut rig),
@@ -94,7 +94,11 @@ fn each_kind_comes_first_with_its_line_and_its_gain() {
         ("gc", json!(["gc", "<module>", "train.py:20", "gc"]), "Python collected garbage at train.py:20"),
         ("gil", json!(["gil", "log_all", "log.py:7", "waiting_for_gil"]), "which was held in log_all at log.py:7"),
         ("io", json!(["io", "save", "io.py:5", "io"]), "the host waited for I/O in save at io.py:5"),
-        ("cpu_contention", json!(["cpu_contention", null, null, null]), "had no processor"),
+        (
+            "cpu_contention",
+            json!(["host", "<module>", "train.py:23", "waiting_for_cpu"]),
+            "waited for a processor at train.py:23",
+        ),
         ("host_code", json!(["host", "tokenize", "text.py:12", "running"]), "was busy in tokenize at text.py:12"),
     ];
     for config in [Config::default(), sampled()] {
@@ -105,7 +109,8 @@ fn each_kind_comes_first_with_its_line_and_its_gain() {
                 let faulty = run(config.clone(), seed, &[kind], None);
                 assert_eq!(kinds(&faulty.report), [*kind]);
                 assert_gain(finding(&faulty.report, kind), faulty.mean_step_ns - sound.mean_step_ns);
-                assert_eq!(finding(&faulty.report, kind)["line"], cause[2]);
+                let line = if *kind == "cpu_contention" { &Value::Null } else { &cause[2] };
+                assert_eq!(finding(&faulty.report, kind)["line"], *line);
                 assert_eq!(first_cause(&faulty), *cause);
                 faulty.sandbox.run("report trace").prints(words);
             }
@@ -145,11 +150,12 @@ fn a_helper_that_waits_for_work_is_charged_to_the_program() {
         helper.spend(now.since(since));
         rig.add_sample(HostSample { stack: None, ..sample(ThreadState::Waiting, 0, &[]) }.slice(helper.id, since, now));
         rig.gpu.call(&mut helper, &Call::Launch { kernel: Name::new("backward"), queue: QUEUE, duration_ns: MS });
+        rig.thread.spend(50_000);
         rig.call(Call::Synchronize);
         rig.flush();
     }
     let report = Sandbox::new().report(rig.finish().trace.to_str().unwrap());
-    assert_eq!([&report["causes"][0]["line"], &finding(&report, "host_code")["line"]], ["loss.py:8"; 2]);
+    assert_eq!([&report["causes"][0]["line"], &report["findings"][0]["line"]], ["loss.py:8"; 2], "{report}");
 }
 
 #[test]

@@ -36,7 +36,6 @@ impl CauseKey {
             Some((HostKind::Gc, _)) => CauseKind::Gc,
             Some((HostKind::Gil, _)) => CauseKind::Gil,
             Some((HostKind::Io, _)) => CauseKind::Io,
-            Some((HostKind::Cpu, _)) => CauseKind::CpuContention,
         };
         Self { sampled, ..Self::plain(kind) }
     }
@@ -67,10 +66,12 @@ impl CauseKey {
     /// With the line that its `samples` show most. A range has one only if that takes half of its `total_ns`.
     pub fn resolve_sampled(self, timeline: &ProcessTimeline, total_ns: u64, samples: Vec<(HostSiteId, u64)>) -> Cause {
         let cause = self.resolve(timeline);
+        // A call is charged with what the host did after it, and keeps its own line.
+        if self.sampled.is_none() && !matches!(self.kind, CauseKind::Host | CauseKind::Range | CauseKind::Operator) {
+            return cause;
+        }
         match timeline.host.chief(samples) {
-            Some((site, ns))
-                if self.kind != CauseKind::CpuContention && (self.sampled.is_some() || ns >= total_ns / 2) =>
-            {
+            Some((site, ns)) if self.sampled.is_some() || ns >= total_ns / 2 => {
                 let [line, function] = [site.line, site.function].map(|name| Some(timeline.names.text(name?).clone()));
                 Cause { line, function, state: Some(site.state), ..cause }
             }

@@ -25,12 +25,10 @@ pub enum CauseKind {
     Operator,
     /// The host was in no call, and in no range but a step.
     Host,
-    /// Samples of the host show these five.
     DataLoader,
     Gc,
     Gil,
     Io,
-    CpuContention,
     /// The work had been launched, and waited for other work, for the GPU to start it, or behind the named call.
     Queued,
     /// The collectives waited for a rank.
@@ -44,6 +42,11 @@ pub enum CauseKind {
 }
 
 impl CauseKind {
+    /// Whether only samples of the host can show it.
+    pub fn is_sampled(self) -> bool {
+        matches!(self, Self::DataLoader | Self::Gc | Self::Gil | Self::Io)
+    }
+
     pub fn is_steady(self) -> bool {
         !matches!(self, Self::Startup | Self::Shutdown)
     }

@@ -303,7 +303,7 @@ impl DeviceState {
         }
     }
 
-    /// What is long even beside the wait, such as a slow loader, is its own cause.
+    /// What is long even beside the wait, such as a slow step of the program, is its own cause. So is what samples name.
     #[inline]
     fn charge(&mut self, mut part: Part, cause_ns: u64, parts: &mut Vec<Part>) {
         if let Some(wait) = &mut self.wait
@@ -311,8 +311,8 @@ impl DeviceState {
         {
             let covered_ns = part.ns.min(wait.uncharged_ns);
             wait.uncharged_ns -= covered_ns;
-            if cause_ns <= wait.length_ns / 2 {
-                parts.push(Part { cause: wait.cause, sample: None, host_in: part.host_in, ns: covered_ns });
+            if cause_ns <= wait.length_ns / 2 && !part.cause.kind.is_sampled() {
+                parts.push(Part { cause: wait.cause, ns: covered_ns, ..part });
                 part.ns -= covered_ns;
             }
         }

@@ -96,7 +96,7 @@ impl HostSite {
             _ if kind == HostKind::Gil => {
                 (sample.holder.clone(), sample.holder_line.clone().or(line), sample.holder.clone())
             }
-            Some(own) if sample.state == ThreadState::Running && innermost_python == Some(&own) && !is_script(own) => {
+            Some(own) if sample.state.is_runnable() && innermost_python == Some(&own) && !is_script(own) => {
                 (Some(own.function.clone()), line, Some(format!("{} in {}", own.function, own.file).into()))
             }
             _ => (own.map(|own| own.function.clone()), line.clone(), line),

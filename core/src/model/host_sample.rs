@@ -35,13 +35,12 @@ named_enum! {
 }
 
 named_enum! {
-    /// What a sample's time is charged to.
+    /// What a sample's time is charged to. A wait for a processor goes to the work that it holds up.
     HostKind {
         DataLoader = "data_loader",
         Gc = "gc",
         Gil = "gil",
         Io = "io",
-        Cpu = "cpu_contention",
         /// The function that the thread was in.
         Code = "code",
     }
@@ -58,6 +57,10 @@ pub struct HostSample {
 }
 
 impl ThreadState {
+    pub fn is_runnable(self) -> bool {
+        matches!(self, Self::Running | Self::WaitingForCpu)
+    }
+
     pub fn is_blocked(self) -> bool {
         matches!(self, Self::Sleeping | Self::Io | Self::Waiting)
     }
@@ -75,7 +78,6 @@ impl HostSample {
         match self.state {
             ThreadState::Collecting => HostKind::Gc,
             ThreadState::WaitingForGil => HostKind::Gil,
-            ThreadState::WaitingForCpu => HostKind::Cpu,
             _ if is_loading() => HostKind::DataLoader,
             ThreadState::Io => HostKind::Io,
             _ => HostKind::Code,
@@ -89,11 +91,11 @@ impl HostSample {
 
     pub fn slice(self, thread: ThreadId, start: Timestamp, end: Timestamp) -> Slice {
         let name = match self.kind() {
+            _ if self.state == ThreadState::WaitingForCpu => "waiting for a processor".into(),
             HostKind::DataLoader => "data loader".into(),
             HostKind::Gc => "garbage collection".into(),
             HostKind::Gil => "waiting for the GIL".into(),
             HostKind::Io => "I/O".into(),
-            HostKind::Cpu => "waiting for a processor".into(),
             HostKind::Code => self.function().cloned().unwrap_or_else(|| self.state.name().into()),
         };
         let detail = Detail::Host(self);

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::sync::Arc;
+use std::time::Duration;
 
 use gputrace_core::{Clock, Error, HostSample, Result, Stack, ThreadId, ThreadState, Timestamp};
 
@@ -19,6 +20,7 @@ const PERIODS_BETWEEN_INTERRUPTS: u64 = 8;
 const SAMPLES_IN_NATIVE_CODE: u32 = 8;
 /// If the sampler itself comes this late, the whole process had no processor.
 const LATE_NS: u64 = 20_000_000;
+const TIME_TO_RESUME: Duration = Duration::from_micros(100);
 const KEEP_SILENT: &str = "To be rid of this message, give --host-samples off.";
 
 pub struct Inspector {
@@ -199,25 +201,13 @@ impl Inspector {
         if !look.is_runnable {
             return None;
         }
-        let Some(last) = last.filter(|last| last.is_runnable) else { return Some(ThreadState::Running) };
-        if last.python == look.python {
+        let last = last.filter(|last| last.is_runnable);
+        if let Some(last) = last.filter(|last| last.python == look.python) {
             look.repeats = last.repeats + 1;
             look.native.clone_from(&last.native);
         }
-        Some(if self.lacks_processor(subject.thread, last, look) {
-            ThreadState::WaitingForCpu
-        } else {
-            ThreadState::Running
-        })
-    }
-
-    /// That it stands still now is not enough: the sampler may have taken its processor for this very look.
-    fn lacks_processor(&self, thread: ThreadId, last: &Look, look: &Look) -> bool {
-        let passed_ns = look.at.since(last.at);
-        let stands_still = || scheduler::cpu_ns(thread) == Some(look.cpu_ns);
-        self.sees_calls
-            && look.cpu_ns.saturating_sub(last.cpu_ns) < passed_ns / 2
-            && (passed_ns > LATE_NS && look.repeats > 0 || stands_still())
+        let lacks_processor = self.sees_calls && lacks_processor(subject.thread, last, look);
+        Some(if lacks_processor { ThreadState::WaitingForCpu } else { ThreadState::Running })
     }
 
     fn add_running_frames(&mut self, subject: &mut Subject, look: &mut Look, is_away: &dyn Fn() -> bool) {
@@ -237,6 +227,20 @@ impl Inspector {
             look.native = self.stacks.native_frames(registers, &stack);
         }
     }
+}
+
+/// That it stands still now is not enough: the sampler may have taken its processor for this very look.
+fn lacks_processor(thread: ThreadId, last: Option<&Look>, look: &Look) -> bool {
+    let stands_still = || scheduler::cpu_ns(thread) == Some(look.cpu_ns);
+    let Some(last) = last else {
+        if stands_still() {
+            std::thread::sleep(TIME_TO_RESUME);
+        }
+        return stands_still();
+    };
+    let passed_ns = look.at.since(last.at);
+    let was_throttled = passed_ns > LATE_NS && look.repeats > 0;
+    look.cpu_ns.saturating_sub(last.cpu_ns) < passed_ns / 2 && (was_throttled || stands_still())
 }
 
 impl Subject {

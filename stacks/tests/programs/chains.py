@@ -102,6 +102,8 @@ def reuse():
         addresses.append(id(code))
         exec(code)
         del code
+        if "t" in sys.abiflags:
+            gc.collect()  # Without the GIL, nothing else frees code.
     assert len(set(addresses)) < 100, "few addresses were used again"
 
 

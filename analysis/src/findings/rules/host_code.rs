@@ -83,7 +83,7 @@ fn describe(
     }
     if line.is_none() && matches!(place.key, Place::Before(_)) {
         remedy += match chief {
-            Some(site) if site.state == ThreadState::Running => {
+            Some(site) if site.state.is_runnable() => {
                 " To name running native code, gputrace needs perf events: no seccomp filter, and \
                  kernel.perf_event_paranoid at 2 or less."
             }
@@ -100,7 +100,7 @@ fn doing(model: &Model<'_>, site: &HostSite) -> String {
     match site.state {
         ThreadState::Sleeping => format!("sleeping{function}"),
         ThreadState::Waiting => format!("waiting{function}"),
-        _ if function.is_empty() => "on one line".into(),
+        _ if function.is_empty() => "on one line of the script".into(),
         _ => function.trim_start().into(),
     }
 }

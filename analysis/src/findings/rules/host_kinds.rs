@@ -54,16 +54,10 @@ fn describe(job: &Job<'_>, model: &Model<'_>, place: &PlaceTotal<'_>, gain_ns: u
             format!("waits {time} for a file, a pipe or a socket{function}"),
             "Read ahead or write behind on another thread, or do it less often.",
         ),
-        HostKind::Cpu => (
-            FindingKind::CpuContention,
-            format!("is ready to run but has no processor for {time}"),
-            "Give the job more cores or a higher CPU limit, or run fewer workers and threads (OMP_NUM_THREADS).",
-        ),
         HostKind::Code => return None,
     };
     let text = format!("{host} {what}.{}", place.bursts(model).unwrap_or_default());
-    // Any line would have lacked a processor as much.
-    let line = phrases::source_line(&model.process.timeline, site.line).filter(|_| kind != FindingKind::CpuContention);
+    let line = phrases::source_line(&model.process.timeline, site.line);
     let finding = Finding::new(kind, model.process, (gap.start, gap.end), text);
     Some(Finding { remedy: remedy.into(), line, gain_ns, sets_pace, ..finding })
 }

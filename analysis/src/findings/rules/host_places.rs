@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use gputrace_core::{CallClass, HostKind, Text};
+use gputrace_core::{CallClass, HostKind, Text, ThreadState};
 
 use super::compilation;
 use crate::findings::phrases::{self, Group};
@@ -147,7 +147,10 @@ fn places<'a>(model: &'a Model<'_>) -> Vec<PlaceTotal<'a>> {
             parts.push((place, ns, sample.map(|id| (id, ns))));
         });
         for Group { key, total_ns: ns, members } in phrases::groups(parts) {
-            pieces.push((key, gap.weighed(ns), Piece { gap, ns, samples: members.into_iter().flatten().collect() }));
+            let piece = Piece { gap, ns, samples: members.into_iter().flatten().collect() };
+            if !is_preemption(model, &piece) {
+                pieces.push((key, gap.weighed(ns), piece));
+            }
         }
     }
     let mut places = phrases::groups(pieces);
@@ -162,6 +165,13 @@ fn places<'a>(model: &'a Model<'_>) -> Vec<PlaceTotal<'a>> {
     places.retain(|place| place.total_ns > 0);
     places.sort_by_key(|place| Reverse(place.total_ns));
     places
+}
+
+/// A thread that loses its processor does so on any line, which is not to blame.
+fn is_preemption(model: &Model<'_>, piece: &Piece<'_>) -> bool {
+    let host = &model.process.timeline.host;
+    let waits = piece.samples.iter().filter(|&&(id, _)| host.site(id).state == ThreadState::WaitingForCpu);
+    stats::sum(waits.map(|&(_, ns)| ns)) > piece.ns / 10 * 9
 }
 
 /// Up to `accidents` of the longest are cut down to the next.

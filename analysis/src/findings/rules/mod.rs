@@ -1,6 +1,7 @@
 //! The rules. To add one, give it a file, a [`FindingKind`](super::FindingKind) and a line in [`ALL`].
 
 mod compilation;
+mod cpu_contention;
 mod exposed_comm;
 mod host_code;
 mod host_kinds;
@@ -22,11 +23,12 @@ pub use slow_rank::fold_into_slow_rank;
 type Rule = fn(&Job<'_>) -> Vec<Finding>;
 
 /// Equal gains stand in this order.
-pub const ALL: [Rule; 12] = [
+pub const ALL: [Rule; 13] = [
     |job| Vec::from_iter(slow_rank::find(job)),
     |job| Vec::from_iter(compilation::find(job)),
     host_kinds::find,
     host_code::find,
+    |job| Vec::from_iter(cpu_contention::find(job)),
     |job| Vec::from_iter(sync::find(job)),
     |job| Vec::from_iter(launch_bound::find(job)),
     |job| Vec::from_iter(pageable_copy::find(job)),
