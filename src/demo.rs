@@ -12,7 +12,9 @@ pub fn run(output: &Path) -> Result<u8> {
         return Err(Error::new("the demo reads its own trace, so that must be a file", "Give -o a file's name."));
     }
     let command = [own_executable::path()?.into(), "simulate".into(), "--training-steps=20".into()];
-    let recording = record::record(output, Config::default(), 0, &command, &|notice| text::say(&notice.to_string()))?;
+    // The mock's job has no lines of its own to name.
+    let config = Config { host_samples: None, ..Config::default() };
+    let recording = record::record(output, config, 0, &command, &|notice| text::say(&notice.to_string()))?;
     let traces: Vec<_> = recording.files.into_iter().map(|file| file.path).collect();
     let Some(trace) = traces.first().map(|path| path.display().to_string()) else {
         return Err(Error::new("the simulated job recorded nothing", "Run `gputrace doctor`."));

@@ -46,7 +46,7 @@ fn shared_memory() -> Finding {
 
 /// Which CUPTI a program gets depends on what it has loaded, so the only sure way is to run it.
 fn try_program(command: &[OsString], cupti: Option<&Path>) -> Result<Vec<Finding>> {
-    let config = Config { cupti: cupti.map(Into::into), ..Config::default() };
+    let config = Config { cupti: cupti.map(Into::into), host_samples: None, ..Config::default() };
     let recording = record::record(Path::new("/dev/null"), config, 0, command, &|_| {})?;
     let mut findings = Vec::new();
     for batch in &recording.processes {

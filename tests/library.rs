@@ -60,6 +60,28 @@ fn each_of_many_recordings_holds_its_own_work_alone() {
 }
 
 #[test]
+fn a_recording_has_its_own_samples_of_the_host() {
+    let (_turn, folder) = alone();
+    let path = folder.path().join("trace");
+    let mut sampled_recordings = 0;
+    gputrace_testkit::wait_until("two recordings have samples", || {
+        let recording = Recording::start(&path).unwrap();
+        launch("first", 1, 100);
+        std::thread::sleep(Duration::from_millis(10));
+        recording.stop().unwrap();
+        let mut starts = Vec::new();
+        let mut keep = |event: &Event| starts.push((event.category(), event.start_ns()));
+        gputrace::read(&path, &mut keep).unwrap();
+        let first = |category| starts.iter().filter(|(own, _)| *own == category).map(|&(_, at)| at).min();
+        if let Some(sampled_at) = first("host") {
+            assert!(sampled_at >= first("api").unwrap());
+            sampled_recordings += 1;
+        }
+        sampled_recordings == 2
+    });
+}
+
+#[test]
 fn ranges_nest_for_each_thread_and_reach_their_kernels() {
     let (_turn, folder) = alone();
     let path = folder.path().join("trace");

@@ -109,6 +109,7 @@ impl Recorder {
             notice.severity == Severity::Failure && !of_plugins.contains(notice)
         });
         self.on_end = Some(recording.on_end);
+        self.tracing.host_samples.begin_recording(now());
         self.order(true);
         self.round(now());
         for plugin in recording.plugins {

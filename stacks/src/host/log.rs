@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use gputrace_core::Slice;
+use gputrace_core::{Slice, Timestamp};
 use gputrace_process::guest::lock;
 
 /// No samples are taken while this many wait for the writer.
@@ -16,12 +16,20 @@ struct Contents {
     ended: Vec<Slice>,
     /// What the threads that are still away have shown so far.
     running: Vec<Slice>,
+    began: Timestamp,
     is_closed: bool,
 }
 
 impl SampleLog {
     pub fn take_ended(&self) -> Vec<Slice> {
-        std::mem::take(&mut lock(&self.0).ended)
+        let contents = &mut *lock(&self.0);
+        contents.ended.retain(|slice| slice.start >= contents.began);
+        std::mem::take(&mut contents.ended)
+    }
+
+    /// A thread may have been away since an earlier recording, whose samples this one must not get.
+    pub fn begin_recording(&self, at: Timestamp) {
+        lock(&self.0).began = at;
     }
 
     /// At the end of a recording, for its last round.

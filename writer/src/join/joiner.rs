@@ -287,14 +287,14 @@ impl Joiner {
     /// Calls and operations have been judged by their launch.
     fn drop_what_no_window_touches(&mut self) {
         if self.windows.exist() && !self.logs_between_windows {
-            self.out.slices.retain(|slice| {
+            self.out.slices.retain_mut(|slice| {
                 use Category::*;
                 match slice.category() {
                     Range | Mark | Resource | Overhead | Sync | UnifiedMemory => {
                         self.windows.touch(slice.start, slice.end)
                     }
                     // Outside a window, a thread that launches seems to be away.
-                    Host => self.windows.contain(slice.start),
+                    Host => self.windows.clip(slice),
                     _ => true,
                 }
             });

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use gputrace_core::spool::{ControlBlock, Edge};
-use gputrace_core::{CorrelationId, Handover, Timestamp, Window};
+use gputrace_core::{CorrelationId, Handover, Slice, Timestamp, Window};
 
 use super::output::Output;
 use super::per_space::PerSpace;
@@ -101,6 +101,13 @@ impl Windows {
 
     pub fn touch(&self, start: Timestamp, end: Option<Timestamp>) -> bool {
         self.last_begun(end.unwrap_or(NEVER)).is_some_and(|entry| start < entry.window.end)
+    }
+
+    /// Ends the slice with the window in which it begins. Returns false if there is none.
+    pub fn clip(&self, slice: &mut Slice) -> bool {
+        let Some(entry) = self.last_begun(slice.start) else { return false };
+        slice.end = slice.end.map(|end| end.min(entry.window.end));
+        slice.start < entry.window.end
     }
 
     pub fn note_launch_outside(&mut self, at: Timestamp, correlation: CorrelationId) {
