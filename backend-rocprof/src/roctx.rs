@@ -119,6 +119,7 @@ fn record(operation: u32, message: *const c_char, id: u64) -> Option<c_int> {
                 (HostEvent::Push { id, depth, label }, depth)
             }
             POP => {
+                gputrace_frameworks::torch::note_pop();
                 let (id, depth) = STACK.with(|stack| stack.try_borrow_mut().ok()?.pop(thread, 0))?;
                 (HostEvent::Pop { id }, depth)
             }

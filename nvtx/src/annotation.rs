@@ -119,7 +119,8 @@ pub fn pop(sinks: &Sinks, domain: Option<&Registered>, args: &[(Text, Value)]) -
     match domain.map(Registered::text) {
         Some(nccl::ranges::DOMAIN) => nccl::ranges::pop(args),
         Some(xla::DOMAIN) => xla::pop(),
-        _ => {}
+        Some(_) => {}
+        None => torch::note_pop(),
     }
     let popped = STACK.with(|stack| stack.try_borrow_mut().ok()?.pop(ThreadId::current(), key(domain)));
     let Some((id, depth)) = popped else { return NO_DEPTH };

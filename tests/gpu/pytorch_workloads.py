@@ -31,9 +31,9 @@ def shapes():
         torch.autograd.backward(results, [result.detach() for result in results])
         torch.cuda.synchronize()
 
-    for _ in range(11):
-        step()
     with FlopCounterMode(display=False) as counter:
+        step()
+    for _ in range(11):
         step()
     return 12 * counter.get_total_flops()
 

@@ -5,6 +5,7 @@ Arguments: the GPU's library, and device.cpp's. The GPU starts before PyTorch is
 
 import ctypes
 import json
+import os
 import sys
 import threading
 import time
@@ -48,6 +49,17 @@ def unusual():
     second.__exit__(None, None, None)
 
 
+def twice():
+    agent = ctypes.CDLL(os.environ["GPUTRACE_MOCK_INJECTION_PATH"])
+    with record_function("ours first"):
+        agent.gputrace_range_push(b"ours first", None)
+        agent.gputrace_range_pop()
+    agent.gputrace_range_push(b"theirs first", None)
+    marked("theirs first", gpu.launch)
+    agent.gputrace_range_pop()
+    marked("theirs first", gpu.launch)
+
+
 def marked(name, body):
     with record_function(name):
         body()
@@ -64,6 +76,7 @@ torch.autograd._enable_profiler(torch.autograd.ProfilerConfig(torch.autograd.Pro
 marked("emitted", nested)
 torch.autograd._disable_profiler()
 marked("unusual", unusual)
+marked("twice", twice)
 # A forked worker has the callbacks too.
 assert len(list(torch.utils.data.DataLoader([1, 2], num_workers=1, multiprocessing_context="fork"))) == 2
 

@@ -15,7 +15,7 @@ pub fn programs() -> &'static PathBuf {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();
     BUILT.get_or_init(|| {
         let folder = built("13.0").unwrap();
-        for name in ["payloads", "nccl"] {
+        for name in ["payloads", "nccl", "xla"] {
             let source = repository().join(format!("tests/standin/{name}.cpp"));
             let flags = ["libcuda.so.1", "-ldl", "-Wno-missing-field-initializers", "-o", name];
             output_of(cuda_compiler("13.0").unwrap().current_dir(folder).arg(source).args(flags));
@@ -136,4 +136,13 @@ fn nccls_kernels_say_what_they_are_wherever_the_window_opens() {
         assert!(of("all_gather").all(|one| ["2,0", "3,1"].contains(&&*one.group.as_ref().unwrap().0)));
         assert_eq!(of("reduce_scatter").map(|one| (one.number, one.replay)).max(), Some((Some(2), replay)));
     }
+}
+
+#[test]
+fn xlas_kernels_have_their_scopes_by_default_and_its_code_costs_no_events() {
+    let sandbox = stand_in!();
+    sandbox.run(&format!("record -- {}/xla", programs().display())).is_complete();
+    let rows = crate::attribution::columns(&sandbox.report(TRACE)["by_module"], &["name", "gpu_ns", "backward_ns"]);
+    assert_eq!(rows, json!([["step/Net/costly", 300_000, 0], ["step/Net/Dense_0", 100_000, 100_000]]));
+    sandbox.run(&format!("report {TRACE} --whole --by stack")).prints("costly");
 }

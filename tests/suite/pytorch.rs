@@ -89,6 +89,7 @@ fn ranges_are_torch_profilers_and_come_once_beside_it_and_emit_nvtx() {
         for way in ["alone", "profiled", "emitted"] {
             assert_eq!(names(&inside(way)), theirs, "{way}");
         }
+        assert_eq!(names(&inside("twice")), ["ours first", "theirs first", "theirs first"]);
         let mut unusual = inside("unusual");
         assert_eq!(names(&unusual), ["first", "second", "third"]);
         unusual.sort_by_key(|range| range.end.unwrap());

@@ -256,3 +256,30 @@ fn a_killed_program_keeps_the_stack_of_the_call_that_it_hung_in() {
     recording.kill_program();
     assert!(has_the_stack(&sandbox));
 }
+
+#[test]
+fn a_compiled_kernel_has_its_source_nodes_and_the_programs_line() {
+    let Some((sandbox, pythons)) = on_mock().zip(tool("pythons")) else { return };
+    let name = format!("c{}", "a2".repeat(26).split_at(51).0);
+    let generated = "from triton.jit import Kernel
+def call():
+    # Topologically Sorted Source Nodes: [linear_39, silu_5], Original ATen: [aten.mm, aten.silu]
+    Kernel().run()";
+    let triton = "import ctypes, os
+gpu = ctypes.CDLL(os.environ['GPU'] + '/libgpu.so')
+gpu.start()
+class Kernel:
+    def run(self): gpu.launch()";
+    sandbox.write(&format!("{name}.py"), generated).write("site-packages/triton/jit.py", triton);
+    sandbox.write("train.py", format!("import {name} as compiled\ncompiled.call()"));
+    record(
+        &sandbox,
+        "--stacks all",
+        &format!("PYTHONPATH=site-packages {}/3.12/bin/python3 train.py", pythons.display()),
+    );
+    let args = [("operator", "plain"), ("line", "train.py:2"), ("source_nodes", "linear_39, silu_5")];
+    let args = args.map(|(name, text)| (name.into(), gputrace_core::Value::Text(text.into())));
+    assert_eq!(sandbox.slices(Category::Kernel)[0].args, args.into_iter().collect());
+    sandbox.run(&format!("report {TRACE} --by module")).prints("compiled from linear_39, silu_5");
+    sandbox.run(&format!("report {TRACE} --by stack")).prints("compiled from linear_39, silu_5");
+}

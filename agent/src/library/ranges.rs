@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use gputrace_core::{HostEvent, Label, RangeId, RangeStack, Sinks, ThreadId};
+use gputrace_frameworks::torch;
 use gputrace_process::guest;
 
 use super::IS_RECORDING;
@@ -40,6 +41,9 @@ fn record<T: Default>(here: impl FnOnce(&Sinks) -> Option<T>, there: impl FnOnce
 pub fn push(name: &[u8], args: &[u8]) {
     let here = |sinks: &Sinks| {
         let (id, depth) = STACK.with(|stack| Some(stack.try_borrow_mut().ok()?.push(ThreadId::current(), 0)))?;
+        if args.is_empty() && torch::is_already_recorded(name) {
+            return Some(());
+        }
         let label = Label { domain: DOMAIN, args, ..Label::new(name) };
         sinks.record_here(HostEvent::Push { id: RangeId(id.0 ^ OURS), depth, label });
         Some(())
@@ -52,6 +56,7 @@ pub fn push(name: &[u8], args: &[u8]) {
 pub fn pop() {
     let here = |sinks: &Sinks| {
         let (id, _) = STACK.with(|stack| stack.try_borrow_mut().ok()?.pop(ThreadId::current(), 0))?;
+        torch::note_pop();
         sinks.record_here(HostEvent::Pop { id: RangeId(id.0 ^ OURS) });
         Some(())
     };

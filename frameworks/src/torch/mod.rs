@@ -27,7 +27,7 @@ use callbacks::{LIBRARY, RECORDING, Recording};
 use holders::LineNames;
 use operators::Operators;
 pub(crate) use operators::Work;
-pub use ranges::is_already_recorded;
+pub use ranges::{is_already_recorded, note_pop};
 
 /// Joins a process's PyTorch to its recording, whichever of the two comes first.
 pub struct Follower {

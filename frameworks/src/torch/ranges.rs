@@ -13,8 +13,20 @@ const FIRST_SERIAL: u32 = 1 << 30;
 
 thread_local! {
     static DEPTH: Cell<u32> = const { Cell::new(0) };
-    /// The hash of the name of the range that has just begun, until the next event.
-    static JUST_BEGUN: Cell<Option<u64>> = const { Cell::new(None) };
+    /// The range that the thread began last, until any other begins or ends.
+    static LATEST: Cell<Option<Latest>> = const { Cell::new(None) };
+}
+
+/// With the hash of its name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Latest {
+    FromPytorch(u64),
+    FromElsewhere(u64),
+}
+
+#[inline]
+fn hash(name: &[u8]) -> u64 {
+    FixedState::default().hash_one(name)
 }
 
 /// An `at::ObserverContext`, which PyTorch keeps from a range's start to its end, and then deletes.
@@ -34,9 +46,12 @@ extern "C" fn delete(context: *mut Context) {
     drop(unsafe { Box::from_raw(context) });
 }
 
-/// Returns the context. The range of work that runs elsewhere, such as a collective's, `is_async`.
+/// Returns the context, or null if the program has just pushed the same range in another way. The range of work that runs elsewhere, such as a collective's, `is_async`.
 pub fn begin(sinks: &Sinks, name: &[u8], is_async: bool) -> *mut c_void {
     static SERIAL: AtomicU32 = AtomicU32::new(0);
+    if LATEST.replace(Some(Latest::FromPytorch(hash(name)))) == Some(Latest::FromElsewhere(hash(name))) {
+        return std::ptr::null_mut();
+    }
     let id = RangeId::new(ThreadId::current(), FIRST_SERIAL | (SERIAL.fetch_add(1, Relaxed) % FIRST_SERIAL));
     let label = Label { domain: pytorch::DOMAIN.as_bytes(), ..Label::new(name) };
     let depth = if is_async { None } else { Some(DEPTH.replace(DEPTH.get().saturating_add(1))) };
@@ -44,7 +59,6 @@ pub fn begin(sinks: &Sinks, name: &[u8], is_async: bool) -> *mut c_void {
         Some(depth) => HostEvent::Push { id, depth, label },
         None => HostEvent::Start { id, label },
     });
-    JUST_BEGUN.set(Some(FixedState::default().hash_one(name)));
     Box::into_raw(Box::new(Context { destructors: &[destroy, delete], id, depth })).cast()
 }
 
@@ -54,7 +68,7 @@ pub fn begin(sinks: &Sinks, name: &[u8], is_async: bool) -> *mut c_void {
 pub unsafe fn end(sinks: &Sinks, context: *mut c_void) {
     // SAFETY: by the caller's promise.
     let Some(&Context { id, depth, .. }) = (unsafe { context.cast::<Context>().as_ref() }) else { return };
-    JUST_BEGUN.set(None);
+    note_pop();
     match depth.filter(|depth| id.thread() == ThreadId::current() && depth.saturating_add(1) == DEPTH.get()) {
         Some(depth) => {
             DEPTH.set(depth);
@@ -65,13 +79,21 @@ pub unsafe fn end(sinks: &Sinks, context: *mut c_void) {
     }
 }
 
-/// Whether a range that the thread pushes through NVTX or ROCTx is one that has just been recorded. Under `emit_nvtx`,
-/// PyTorch's own callback comes right after ours.
+/// Call for each range that is pushed through NVTX, ROCTx or the library. Returns whether it only repeats the one that
+/// PyTorch has just begun, as under `emit_nvtx`, or in a program that marks its steps in both ways.
 #[inline]
 pub fn is_already_recorded(text: &[u8]) -> bool {
-    JUST_BEGUN.take().is_some_and(|hash| {
-        let text = String::from_utf8_lossy(text);
-        let name = pytorch::parse_nvtx(&text).name;
-        name.len() < text.len() && FixedState::default().hash_one(name.as_bytes()) == hash
-    })
+    if let Some(Latest::FromPytorch(latest)) = LATEST.get()
+        && (latest == hash(text) || latest == hash(pytorch::parse_nvtx(&String::from_utf8_lossy(text)).name.as_bytes()))
+    {
+        return true;
+    }
+    LATEST.set(Some(Latest::FromElsewhere(hash(text))));
+    false
+}
+
+/// Call for each of those that is popped.
+#[inline]
+pub fn note_pop() {
+    LATEST.set(None);
 }
