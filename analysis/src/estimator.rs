@@ -242,7 +242,7 @@ mod tests {
         let even: fn(f64) -> f64 = |draw| 1000.0 + 2000.0 * draw;
         let exponential: fn(f64) -> f64 = |draw| -5000.0 * (1.0 - draw).ln();
         let heavy_tail: fn(f64) -> f64 = |draw| 1000.0 * (1.0 - draw).powf(-0.5);
-        let rarely_slow: fn(f64) -> f64 = |draw| if draw < 0.02 { 3000.0 } else { 1000.0 };
+        let rarely_slow: fn(f64) -> f64 = |draw| if draw < 0.01 { 3000.0 } else { 1000.0 };
         for (index, time) in [even, exponential, heavy_tail, rarely_slow].into_iter().enumerate() {
             for samples in [2, 5, 20, 100] {
                 let coverage = coverage(samples, time);

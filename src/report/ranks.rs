@@ -109,7 +109,7 @@ pub fn title(row: &CollectiveTotal) -> String {
     };
     match (&row.graph, row.total_ns) {
         (Some(graph), _) => format!("{}, replayed whole, {among}", text::name(graph, NAME_WIDTH)),
-        (None, None) => format!("{} inside replays, {among}", row.op.name()),
+        (None, None) => format!("{}, not timed by itself, {among}", row.op.name()),
         (None, Some(_)) => format!("{}, {among}", row.op.name()),
     }
 }

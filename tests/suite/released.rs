@@ -76,7 +76,9 @@ fn sampled_timing_and_a_hang_among_launches_that_were_not_timed() {
         "/kernels/1/count": 48, "/kernels/1/samples": 6, "/steps/0/count": 8,
     });
     opens_whole("3/sampled", facts);
-    opens_whole("3/stuck", json!({"/lost": 0, "/gpu_ops": 701, "/unfinished/0/among/2": {"name": "gemm", "count": 9}}));
+    let stuck = Sandbox::new().report(repository().join("tests/released/3/stuck.pftrace").to_str().unwrap());
+    let facts = json!([stuck["lost"], stuck["gpu_ops"], stuck["unfinished"][0]["among"][2]]);
+    assert_eq!(facts, json!([0, 701, {"name": "gemm", "count": 9}]));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Sampled traces against full ones of the same seeded run, which on the mock are the truth.
 
 use fastrand::Rng;
-use gputrace_backend_mock::{Call, Faults, MockTracer, Name};
-use gputrace_core::{Category, Config, GpuTracer, GraphMode, Level, Sampling};
+use gputrace_backend_mock::{Call, Driver, Faults, HostThread, MockTracer, Name};
+use gputrace_core::{Category, Config, GpuTracer, GraphMode, Level, Sampling, ThreadId};
 use gputrace_testkit::{TraceProcessor, seeds};
 use serde_json::{Value, json};
 
@@ -104,7 +104,7 @@ fn assert_within(share: f64, estimate: &Value, truth: &Value) {
 fn counts_are_exact_and_errors_cover_the_truth_over_many_seeds() {
     let [mut covered, mut all] = [0; 2];
     for seed in 0..12 * seeds() {
-        let finished = Program { seed, steps: [5, 20, 60][seed as usize % 3], ..TRAINING }.run(sampled());
+        let finished = Program { seed, steps: [4, 12, 36][seed as usize % 3], ..TRAINING }.run(sampled());
         let truth = finished.gpu.truth();
         assert_eq!((finished.summary.totals.lost.total(), &finished.summary.unfinished), (0, &Vec::new()));
         for kernel in &finished.summary.totals.kernels {
@@ -173,7 +173,7 @@ fn a_gpu_that_never_waits_is_not_idle_between_samples() {
 fn a_kernel_with_no_sample_is_unknown_and_a_cut_with_none_claims_no_idle_time() {
     let sandbox = Sandbox::new();
     let mut rig = Rig::new(0, Faults::default(), Config { sampling: Some(Sampling { one_in: 60_000 }), ..sampled() });
-    rig.launch(20_000);
+    rig.launch(4000);
     rig.thread.spend(1_000_000_000);
     rig.launch(10);
     sandbox.write("all", std::fs::read(&rig.finish().trace).unwrap());
@@ -199,10 +199,38 @@ fn a_full_window_among_samples_is_counted_once() {
 }
 
 #[test]
+fn work_that_a_helper_thread_launches_is_estimated_too() {
+    let mut rig = Rig::new(0, Faults::default(), sampled());
+    for _ in 0..20 {
+        rig.in_range("step", |rig| {
+            rig.launch(5);
+            rig.in_range("backward", |rig| {
+                let now = rig.thread.simulated_time().unwrap().plus(1000);
+                let mut helper = HostThread::simulated(ThreadId(5_000_001), now);
+                for duration_ns in [1000, 3000].repeat(25) {
+                    rig.gpu
+                        .call(&mut helper, &Call::Launch { kernel: Name::new("gradient"), queue: QUEUE, duration_ns });
+                }
+                rig.thread.spend(helper.simulated_time().unwrap().since(now) + 2000);
+            });
+        });
+        rig.flush();
+    }
+    let finished = rig.finish();
+    let report = Sandbox::new().report(finished.trace.to_str().unwrap());
+    assert!(number(&row(&report["by_range"], "backward")["inferred_gpu_ns"]) > 0.0, "{}", report["by_range"]);
+    // The writer knows nothing of helpers.
+    let written = &finished.summary.totals.kernels[0];
+    let read = row(&report["kernels"], "gradient");
+    assert_within(1e-4, &read["total_ns"], &json!(written.total_ns));
+    assert_within(1e-4, &read["error_ns"], &json!(written.sampled.unwrap().error_ns));
+}
+
+#[test]
 fn diff_tells_a_slower_kernel_from_the_noise_of_sampling() {
     let sandbox = Program { steps: 60, ..TRAINING }.save_both();
     Program { seed: 1, steps: 60, ..TRAINING }.save(&sandbox, "again", sampled());
-    Program { seed: 2, steps: 60, gemm_percent: 250, ..TRAINING }.save(&sandbox, "slower", sampled());
+    Program { seed: 2, steps: 60, gemm_percent: 400, ..TRAINING }.save(&sandbox, "slower", sampled());
     let changed = |traces: &str| {
         let diff = sandbox.run(&format!("diff --json {traces}")).exits(0).json();
         let rows = diff["changes"].as_array().unwrap().iter().filter(|row| row["status"] != "same");

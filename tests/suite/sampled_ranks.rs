@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use gputrace_backend_mock::jobs::{self, ParallelJob, Slowness};
 use gputrace_backend_mock::{Call, Faults, GraphEdit, Name};
-use gputrace_core::{CollectiveOp, Config, Queue};
+use gputrace_core::*;
 use gputrace_frameworks::nccl::{self, Communicators, Membership, Operation};
 use serde_json::{Value, json};
 
 use crate::ranks::column;
-use crate::rig::{QUEUE, Rig};
+use crate::rig::{BEGAN, QUEUE, Rig};
 use crate::ring::dump;
 use crate::sampled::sampled;
 use crate::sandbox::{Sandbox, TRACE};
@@ -92,6 +92,40 @@ fn a_hang_names_the_collective_and_the_missing_rank() {
         .prints("ranks 0, 1 waited in all_reduce number 1 (1.00 KiB) of communicator 0x000000000000000a; missing from it: rank 2\n")
         .prints("of rank 2: one of 6 launches")
         .prints("    1 x spinning\n");
+}
+
+/// As where NVIDIA's streams share one queue, and so nothing can be timed.
+#[test]
+fn collectives_that_are_not_timed_are_still_counted_and_named_in_a_hang() {
+    let sandbox = Sandbox::new();
+    for rank in 0..3 {
+        let (mut rig, communicators) = rank_of_three(rank);
+        let sinks = rig.tracing.sinks.clone();
+        let report = |launch, has_finished| {
+            let progress = StreamProgress { queue: QUEUE, launch: CorrelationId(launch), at: BEGAN, has_finished };
+            sinks.collector.record(&Event::Progress(progress));
+        };
+        for id in 1000..if rank == 2 { 1003 } else { 1004 } {
+            let (correlation, kernel, queue) = (CorrelationId(id), b"ncclDevKernel_AllReduce", Some(QUEUE));
+            let call = ApiCall { name: b"launch", class: CallClass::Launch, correlation, kernel, queue, bytes: None };
+            let work = ExpectedOps::Unsampled(Unsampled::Kernel { blocks: 1 });
+            nccl::enter(&communicators, nccl::Call::Operation(ALL_REDUCE));
+            sinks.hook.enter(rig.thread.id, BEGAN.plus(id), &call);
+            sinks.hook.exit(
+                rig.thread.id,
+                BEGAN.plus(id),
+                &ApiReturn { correlation, status: ApiStatus::Success, work },
+            );
+            nccl::leave();
+            report(id, id < 1003);
+        }
+        wait_a_second(&mut rig);
+        save(&sandbox, rank, rig);
+    }
+    let rows = ["op", "bytes", "count", "total_ns"].map(|key| column(&sandbox.report("job")["collectives"], key));
+    assert_eq!(json!(rows), json!([["all_reduce"], [1024], [4], [null]]));
+    let hang = "ranks 0, 1 waited in all_reduce number 3 (1.00 KiB) of communicator 0x000000000000000a; missing from it: rank 2";
+    sandbox.run("report job").prints(hang);
 }
 
 #[test]

@@ -40,9 +40,14 @@ fn choose(batches: &[Batch]) -> HashMap<CorrelationId, (Slice, Option<u32>)> {
 
 fn thinned(trace: &Path) -> Vec<u8> {
     let mut batches = batches_in(trace);
-    let chosen = choose(&batches);
+    batches.sort_by_key(|batch| batch.process.key);
+    batches.chunk_by_mut(|a, b| a.process.key == b.process.key).flat_map(thinned_process).collect()
+}
+
+fn thinned_process(batches: &mut [Batch]) -> Vec<u8> {
+    let chosen = choose(batches);
     let (mut encoder, mut bytes) = (PerfettoEncoder::default(), Vec::new());
-    for batch in &mut batches {
+    for batch in batches {
         batch.process.sampled_one_in = Some(Sampling::default().one_in);
         batch.slices.retain_mut(|slice| match &mut slice.detail {
             Detail::Call(call) => {

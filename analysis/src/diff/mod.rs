@@ -23,6 +23,8 @@ const LEAST_NOISE: f64 = 0.01;
 const LEAST_NOISE_OF_COLLECTIVES: f64 = 0.2;
 /// The host's speed depends on the core that it gets, and on what else runs.
 const LEAST_NOISE_OF_HOST_TIME: f64 = 0.08;
+/// About so many make the error that sampling states, which has a margin for what few samples miss.
+const STANDARD_ERRORS_IN_AN_ERROR: f64 = 2.5;
 /// A row that is less than this share of the total cannot fail a comparison by itself.
 const LEAST_GATING_SHARE: f64 = 0.05;
 
@@ -145,8 +147,9 @@ fn compare(name: Text, sides: [&Times; 2], parts: &[[&Row; 2]], least_noise: f64
         let error = parts.iter().map(|part| part[side].error).fold(Error::default(), Error::plus);
         Error { random_ns: error.random_ns / divisors[side], timer_ns: error.timer_ns / divisors[side] }
     });
-    // A stated error is about two standard errors. What two sampled traces' timers have in common cancels.
-    let estimates = estimates.with_more_variance((base.random_ns.hypot(new.random_ns) / 2.0).powi(2));
+    // What two sampled traces' timers have in common cancels.
+    let estimates =
+        estimates.with_more_variance((base.random_ns.hypot(new.random_ns) / STANDARD_ERRORS_IN_AN_ERROR).powi(2));
     let least_noise_ns = estimates.best().base * least_noise + (base.timer_ns - new.timer_ns).abs();
     let change = Change::new(name, estimates, [0, 1].map(count), least_noise_ns);
     if parts.iter().any(is_unknown) && !matches!(change.status, Status::Added | Status::Removed) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use gputrace_core::{
-    Batch, Collective, CollectiveOp, Detail, Op, OpKind, ProcessKey, Queue, Slice, Text, is_collective,
+    self as model, Batch, Collective, CollectiveOp, Detail, Op, OpKind, ProcessKey, Queue, Slice, Text, is_collective,
 };
 
 const NO_NUMBER: u64 = u64::MAX;
@@ -45,6 +45,8 @@ impl Call {
 pub struct Calls {
     pub kinds: Vec<CallKind>,
     pub all: Vec<Call>,
+    /// How many of each kind were launched and not timed. They are not among `all`.
+    pub unsampled: BTreeMap<u32, u64>,
     message_numbers: Vec<u64>,
 }
 
@@ -68,6 +70,7 @@ impl Calls {
             }
             call.kind += self.kinds.len() as u32;
         }
+        self.unsampled.extend(later.unsampled.iter().map(|(kind, &count)| (kind + self.kinds.len() as u32, count)));
         self.kinds.append(&mut later.kinds);
         self.all.append(&mut later.all);
         self.message_numbers.append(&mut later.message_numbers);
@@ -97,24 +100,27 @@ impl CallLog {
         // By address: a batch has few names, and they are long.
         let mut by_name = HashMap::default();
         for slice in &batch.slices {
-            if let Detail::Op(Op { kind: OpKind::Kernel(_) | OpKind::Graph, .. }) = slice.detail
-                && let Some(queue) = slice.track.queue()
-            {
-                let named_op = || is_collective(&slice.name).then(|| CollectiveOp::named_in(&slice.name));
-                let named_op = *by_name.entry(slice.name.as_ptr()).or_insert_with(named_op);
-                let collective = match Collective::read(&slice.args) {
-                    Some(given) if given.op != CollectiveOp::Unknown => given,
-                    Some(given) => Collective { op: named_op.unwrap_or_default(), ..given },
-                    None => match named_op {
-                        Some(op) => Collective { op, ..Collective::default() },
-                        None => continue,
-                    },
-                };
-                self.add_call(
-                    slice,
-                    CallKind { kernel: slice.name.clone(), queue, collective, process: batch.process.key },
-                );
-            }
+            let (name, queue, is_timed) = match (&slice.detail, slice.track.queue()) {
+                (Detail::Op(Op { kind: OpKind::Kernel(_) | OpKind::Graph, .. }), Some(queue)) => {
+                    (&slice.name, queue, true)
+                }
+                (Detail::Call(model::Call { unsampled: Some(_), kernel: Some(name), queue: Some(queue), .. }), _) => {
+                    (name, *queue, false)
+                }
+                _ => continue,
+            };
+            let named_op = || is_collective(name).then(|| CollectiveOp::named_in(name));
+            let named_op = *by_name.entry(name.as_ptr()).or_insert_with(named_op);
+            let collective = match Collective::read(&slice.args) {
+                Some(given) if given.op != CollectiveOp::Unknown => given,
+                Some(given) => Collective { op: named_op.unwrap_or_default(), ..given },
+                None => match named_op {
+                    Some(op) => Collective { op, ..Collective::default() },
+                    None => continue,
+                },
+            };
+            let kind = CallKind { kernel: name.clone(), queue, collective, process: batch.process.key };
+            self.add_call(slice, kind, is_timed);
         }
     }
 
@@ -129,7 +135,7 @@ impl CallLog {
         }
     }
 
-    fn add_call(&mut self, slice: &Slice, mut kind: CallKind) {
+    fn add_call(&mut self, slice: &Slice, mut kind: CallKind, is_timed: bool) {
         let calls = self.devices.entry(kind.queue.device).or_default();
         let has_messages = kind.has_messages();
         let Collective { number, replay, sends, receives, .. } = &mut kind.collective;
@@ -137,7 +143,7 @@ impl CallLog {
         let number = if has_messages { calls.message_numbers.len() as u64 } else { own_number.unwrap_or(NO_NUMBER) };
         for message in sends.iter_mut().chain(receives) {
             let number = message.number.take().or(own_number).unwrap_or(NO_NUMBER);
-            if has_messages {
+            if has_messages && is_timed {
                 calls.message_numbers.push(number);
             }
         }
@@ -146,6 +152,10 @@ impl CallLog {
             calls.kinds.push(kind.clone());
             calls.kinds.len() as u32 - 1
         });
+        if !is_timed {
+            *calls.unsampled.entry(kind).or_default() += 1;
+            return;
+        }
         let start = slice.start.0;
         calls.all.push(Call { start, end: start + slice.duration_ns(), number, replay, kind });
     }

@@ -119,9 +119,11 @@ impl DeviceTime {
     fn report(mut self, id: u32, Part { process, ops, .. }: Part<'_>) -> DeviceReport {
         let timeline = &process.timeline;
         let mut error_ns = 0;
-        if timeline.is_sampled() {
+        if let Some(samples) = &timeline.samples {
             let own = Vec::from_iter(ops.iter().copied().filter(|&op| timeline.site(op).queue.device == id));
-            error_ns = WorkTotals::of(timeline, &own).overall().error.total_ns();
+            let mut error = WorkTotals::of(timeline, &own).overall().error;
+            error.random_ns *= samples.share_of_error_in_busy_time;
+            error_ns = error.total_ns();
             self.delays = Durations::default();
         }
         let known = process.info.process.devices.iter().find(|known| known.id == id).cloned().unwrap_or_default();

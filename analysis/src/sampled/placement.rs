@@ -62,6 +62,9 @@ struct Placer<'a> {
     /// The operations that were fitted into a busy stream, and how much longer all were made than was expected.
     fitted: Vec<u32>,
     excess_ns: f64,
+    /// The sum of all operations' errors, and of what fitting leaves of them.
+    error_ns: f64,
+    error_left_ns: f64,
 }
 
 /// The operations come by launch, and one that was not timed has its call's end for its start.
@@ -77,6 +80,8 @@ pub fn place(timeline: &mut ProcessTimeline, evidence: &mut Evidence, expected_n
         last_device: HashMap::default(),
         fitted: Vec::new(),
         excess_ns: 0.0,
+        error_ns: 0.0,
+        error_left_ns: 0.0,
     };
     for (place, &expected_ns) in expected_ns.iter().enumerate() {
         let op = placer.timeline.ops[place];
@@ -100,6 +105,10 @@ pub fn place(timeline: &mut ProcessTimeline, evidence: &mut Evidence, expected_n
         placer.settle(queue, None);
     }
     placer.leave_gaps();
+    if let Some(samples) = &mut placer.timeline.samples {
+        samples.share_of_error_in_busy_time =
+            if placer.error_ns > 0.0 { placer.error_left_ns / placer.error_ns } else { 1.0 };
+    }
 }
 
 impl Placer<'_> {
@@ -188,8 +197,12 @@ impl Placer<'_> {
             stream.free_at = stream.free_at.max(Some(item.end));
             if item.is_known {
                 self.excess_ns += op.duration_ns() as f64;
+                self.error_ns += item.error_ns;
                 if index >= first_fitted {
                     self.fitted.push(place);
+                    self.error_left_ns += item.error_ns.min(GAP_BETWEEN_OPS_NS);
+                } else {
+                    self.error_left_ns += item.error_ns;
                 }
             }
         }

@@ -60,7 +60,7 @@ pub fn fit(items: &mut [Item], free_at: Option<u64>, deadline: Option<Deadline>)
     }
     let run = schedule(items, floor);
     keep_deadline(items, floor, deadline.at);
-    if deadline.is_tight { run } else { items.len() }
+    if deadline.is_tight && self::slack_ns(items, deadline) < GAP_BETWEEN_OPS_NS { run } else { items.len() }
 }
 
 /// Each as early as it can be. Returns the first of the last unbroken run.

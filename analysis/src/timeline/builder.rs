@@ -337,6 +337,7 @@ impl TimelineBuilder {
                 waiter: None,
                 size,
                 is_unsampled: key.unsampled.is_some(),
+                id_in_samples: self.timeline.sites.len() as u32,
             });
             self.timeline.sites.len() as u32 - 1
         })

@@ -60,6 +60,8 @@ pub struct LaunchSite {
     pub size: Size,
     /// The starts and the ends of its operations are estimates.
     pub is_unsampled: bool,
+    /// What [`Samples`] knows it by: its own index, unless it was split off another site.
+    pub id_in_samples: u32,
 }
 
 impl LaunchSite {
@@ -199,14 +201,14 @@ impl ProcessTimeline {
     #[inline]
     pub fn timed(&self, op: CompactOp) -> Option<Timed> {
         let Some(samples) = &self.samples else { return Some(Timed::EXACTLY) };
-        let timed = || samples.timed.get(&(op.start, op.site)).copied().unwrap_or(Timed::EXACTLY);
+        let timed = || samples.timed.get(&(op.start, self.site(op).id_in_samples)).copied().unwrap_or(Timed::EXACTLY);
         (!self.site(op).is_unsampled).then(timed)
     }
 
     /// `None` if it was timed.
     #[inline]
     pub fn estimate_of(&self, op: CompactOp) -> Option<&SiteEstimate> {
-        self.samples.as_ref().filter(|_| self.site(op).is_unsampled)?.by_site.get(op.site as usize)
+        self.samples.as_ref().filter(|_| self.site(op).is_unsampled)?.by_site.get(self.site(op).id_in_samples as usize)
     }
 
     /// Its duration, but for one that was not timed its samples' mean, whatever it was fitted to. `None` if unknown.
@@ -240,9 +242,10 @@ impl ProcessTimeline {
         copies.sort_unstable();
         for &op in &self.ops {
             let site = &self.sites[op.site as usize];
+            let launch = (op.launched, site.id_in_samples);
             if site.is_unsampled
                 && site.copy.is_some()
-                && let Ok(at) = copies.binary_search_by_key(&(op.launched, op.site), |&(at, site, _)| (at, site))
+                && let Ok(at) = copies.binary_search_by_key(&launch, |&(at, site, _)| (at, site))
             {
                 self.copy_sizes.push(((op.start, op.end, site.queue), copies[at].2));
             }

@@ -61,4 +61,6 @@ pub struct Samples {
     pub by_site: Vec<SiteEstimate>,
     /// How many operations have no sample of their name.
     pub unknown_ops: u64,
+    /// The share of the samples' error that is left in the busy time, once waits have shown how long some work took.
+    pub share_of_error_in_busy_time: f64,
 }

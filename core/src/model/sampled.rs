@@ -95,7 +95,7 @@ impl Timed {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StreamProgress {
     pub queue: Queue,
-    /// A bound, which need not be a launch. One less than a timed launch says that this has started.
+    /// A bound, which need not be a launch. One less than a launch says that this has started.
     pub launch: CorrelationId,
     pub at: Timestamp,
     pub has_finished: bool,

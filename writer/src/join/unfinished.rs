@@ -45,7 +45,7 @@ fn count_suspects(progress: &Progress, launches: &[(Awaited, bool)]) -> Option<u
 }
 
 fn describe(progress: &Progress, launches: &[(Awaited, bool)], suspects: usize, settled_at: Timestamp) -> Unfinished {
-    let (Awaited { correlation, name, queue, thread, launched, range, args, .. }, is_timed) = launches[0].clone();
+    let (Awaited { correlation, name, queue, thread, launched, range, args, .. }, _) = launches[0].clone();
     let mut among = Vec::new();
     let mut queued = Vec::new();
     let mut behind = 0;
@@ -69,7 +69,7 @@ fn describe(progress: &Progress, launches: &[(Awaited, bool)], suspects: usize, 
         args,
         stuck_ns: progress.waits_since(queue, correlation, last_launched).map_or(0, |since| settled_at.since(since)),
         held_by: progress.hold_before(queue, launches[suspects - 1].0.correlation),
-        has_started: is_timed && progress.has_started(queue, correlation),
+        has_started: suspects == 1 && progress.has_started(queue, correlation),
         among,
         behind,
         queued,

@@ -1,6 +1,6 @@
 //! The launches that are not timed, from their calls until their streams are known to have got past them.
 
-use gputrace_core::{Args, Awaited, Call, CorrelationId, Queue, Slice, Text, ThreadId, Timestamp, Unsampled};
+use gputrace_core::{Args, Awaited, Call, Collective, CorrelationId, Queue, Slice, Text, ThreadId, Timestamp};
 
 /// Far more than drivers queue. Beyond it the older half is taken to have finished.
 const MAX_KEPT: usize = 1 << 16;
@@ -9,18 +9,18 @@ pub struct UnsampledLaunch {
     pub correlation: CorrelationId,
     pub queue: Queue,
     pub launched: Timestamp,
-    /// The kernel, or else the call.
+    /// The kernel or the graph, or else the call.
     name: Text,
-    graph: Option<u32>,
     thread: ThreadId,
+    /// A collective's.
+    args: Args,
 }
 
 impl UnsampledLaunch {
     pub fn awaited(&self) -> Awaited {
         let &Self { correlation, queue, launched, thread, .. } = self;
-        let graph = self.graph.and_then(|graph| Unsampled::Replay { graph }.name());
-        let name = graph.map_or_else(|| self.name.clone(), Text::from);
-        Awaited { correlation, name, queue: Some(queue), thread, launched, range: None, ops: 0, args: Args::NONE }
+        let (name, args) = (self.name.clone(), self.args.clone());
+        Awaited { correlation, name, queue: Some(queue), thread, launched, range: None, ops: 0, args }
     }
 }
 
@@ -33,13 +33,13 @@ impl UnsampledLaunches {
     pub fn add_call(&mut self, slice: &Slice, call: &Call) {
         let (Some(queue), Some(thread)) = (call.queue, slice.track.thread()) else { return };
         let name = call.kernel.as_ref().unwrap_or(&slice.name).clone();
-        let graph = if let Some(Unsampled::Replay { graph }) = call.unsampled { Some(graph) } else { None };
+        let args = if Collective::is_in(&slice.args) { slice.args.clone() } else { Args::NONE };
         self.0.push(UnsampledLaunch {
             correlation: call.correlation,
             queue,
             launched: slice.start,
             name,
-            graph,
+            args,
             thread,
         });
     }
@@ -47,7 +47,14 @@ impl UnsampledLaunches {
     /// For one that another writer has handed over.
     pub fn add_awaited(&mut self, work: &Awaited) {
         let &Awaited { correlation, queue: Some(queue), launched, thread, .. } = work else { return };
-        self.0.push(UnsampledLaunch { correlation, queue, launched, name: work.name.clone(), graph: None, thread });
+        self.0.push(UnsampledLaunch {
+            correlation,
+            queue,
+            launched,
+            name: work.name.clone(),
+            args: work.args.clone(),
+            thread,
+        });
     }
 
     pub fn retain(&mut self, keeps: impl FnMut(&UnsampledLaunch) -> bool) {

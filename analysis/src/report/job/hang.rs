@@ -53,7 +53,7 @@ impl LastState {
         // A collective that is queued behind a hung kernel, even on another stream, may not have started.
         let oldest =
             info.summary.as_ref().and_then(|summary| summary.unfinished.first()).filter(|work| work.is_stuck());
-        let waits_in = oldest.and_then(|work| {
+        let waits_in = oldest.filter(|work| work.among.is_empty()).and_then(|work| {
             let by_name = || Collective { op: CollectiveOp::named_in(&work.name), ..Collective::default() };
             let collective = Collective::read(&work.args).or_else(|| is_collective(&work.name).then(by_name))?;
             Some((work.name.clone(), collective))

@@ -20,7 +20,7 @@ pub struct CollectiveTotal {
     pub bytes: Option<u64>,
     /// Each counts once, however many ranks took part.
     pub count: u64,
-    /// Summed over the ranks. `None` for those inside replays that were timed whole.
+    /// Summed over the ranks. `None` for those that were not timed, as inside a replay that is timed whole.
     pub total_ns: Option<u64>,
     /// The part of that which was waiting for the last to arrive. `None` if none was matched.
     pub wait_ns: Option<u64>,
@@ -43,7 +43,7 @@ struct Key {
     bytes: Option<u64>,
     kernel: Option<Text>,
     graph: Option<Text>,
-    is_inside_replay: bool,
+    is_untimed: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -80,11 +80,16 @@ pub fn by_collective(job: &Job) -> Vec<CollectiveTotal> {
             });
         }
         let mut own = BTreeMap::<Key, Sums>::new();
-        for (kind, sums) in rank.calls.kinds.iter().zip(by_kind) {
-            own.entry(groups.key(job, kind)).or_default().add(sums);
+        let timed =
+            by_kind.into_iter().enumerate().filter(|(_, sums)| sums.calls > 0).map(|(kind, sums)| (kind, sums, false));
+        let untimed =
+            rank.calls.unsampled.iter().map(|(&kind, &calls)| (kind as usize, Sums { calls, ..Sums::default() }, true));
+        for (kind, sums, is_untimed) in timed.chain(untimed) {
+            let kind = &rank.calls.kinds[kind];
+            own.entry(Key { is_untimed, ..groups.key(job, kind) }).or_default().add(sums);
             for inside in &kind.collective.replayed {
                 let key = groups.key(job, &CallKind { collective: inside.collective(), ..kind.clone() });
-                let calls = &mut own.entry(Key { is_inside_replay: true, ..key }).or_default().calls;
+                let calls = &mut own.entry(Key { is_untimed: true, ..key }).or_default().calls;
                 stats::add(calls, sums.calls.saturating_mul(inside.count));
             }
         }
@@ -137,11 +142,11 @@ impl Groups {
         let group = job.communicators.find(&kind.collective).map(|communicator| self.of_communicator[communicator]);
         let kernel = group.is_none().then(|| kind.kernel.clone());
         let graph = (!kind.collective.replayed.is_empty()).then(|| kind.kernel.clone());
-        Key { op: kind.collective.op, group, bytes: job.bytes(kind), kernel, graph, is_inside_replay: false }
+        Key { op: kind.collective.op, group, bytes: job.bytes(kind), kernel, graph, is_untimed: false }
     }
 
     fn total(&self, key: Key, count: u64, sums: Sums) -> CollectiveTotal {
-        let Key { op, group, bytes, kernel, graph, is_inside_replay } = key;
+        let Key { op, group, bytes, kernel, graph, is_untimed } = key;
         let Members { ranks: group, size: group_size } =
             group.map(|place| self.distinct[place].clone()).unwrap_or_default();
         let bandwidth = |calls: u64, ns: u64| {
@@ -154,7 +159,7 @@ impl Groups {
             group_size,
             bytes,
             count,
-            total_ns: (!is_inside_replay).then_some(sums.total_ns),
+            total_ns: (!is_untimed).then_some(sums.total_ns),
             wait_ns: (sums.matched > 0).then_some(sums.wait_ns),
             bus_gb_per_s: bandwidth(sums.matched, sums.transfer_ns),
             bus_gb_per_s_with_waits: bandwidth(sums.calls, sums.total_ns),
