@@ -129,7 +129,7 @@ fn run(recorder: &mut Recorder, tracing: &Tracing, signals: &Signals, requested:
         } else if recorder.control_block().end_requested.load(Relaxed) {
             return Ending::Stopped;
         }
-        tracing.torch.look();
+        tracing.torch.look_again();
         let settles_asked = signals.settles_asked.load(Acquire);
         if settles_asked > signals.settles_done.load(Relaxed) {
             recorder.settle(|| clock.now());

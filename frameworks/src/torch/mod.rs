@@ -65,16 +65,20 @@ impl Follower {
             self.start(torch);
             return;
         }
-        // In a forked child, a thread that is gone may have left the loader's list locked.
-        if guest::generation() > 0 {
-            return;
-        }
         let load_count = loaded::load_count();
         let found = if self.load_count.swap(load_count, Relaxed) == load_count { None } else { discovery::find() };
         match found {
             Some(Ok(torch)) => self.start(LIBRARY.get_or_init(|| torch)).install(),
             Some(Err(error)) => self.sinks.notify(Notice::warning(error)),
             None => self.is_settled.store(false, Release),
+        }
+    }
+
+    /// As [`Self::look`], for the writer's thread. In a forked child, a thread that is gone may have left the loader's
+    /// list locked. So that waits until the child starts a GPU's runtime, which needs the loader itself.
+    pub fn look_again(&self) {
+        if guest::generation() == 0 || LIBRARY.get().is_some() {
+            self.look();
         }
     }
 
