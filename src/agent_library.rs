@@ -1,7 +1,7 @@
 //! Unpacks the embedded agent to a file that the traced program can load.
 
 use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -66,7 +66,7 @@ fn unpack_into(folder: &Path, name: &str, contents: &[u8]) -> io::Result<PathBuf
         return Err(io::Error::other("it is mounted noexec"));
     }
     let path = folder.join(name);
-    if fs::read(&path).ok().as_deref() != Some(contents) {
+    if !holds(&path, contents).unwrap_or(false) {
         // By renaming, so that ranks which start together never load half a file.
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(contents)?;
@@ -77,4 +77,17 @@ fn unpack_into(folder: &Path, name: &str, contents: &[u8]) -> io::Result<PathBuf
         let _ = fs::set_permissions(folder, PermissionsExt::from_mode(0o711));
     }
     Ok(path)
+}
+
+/// Piece by piece, because the pages for a whole copy would take longer than all else before the program starts.
+fn holds(path: &Path, wanted: &[u8]) -> io::Result<bool> {
+    let mut file = fs::File::open(path)?;
+    let mut buffer = [0; 64 << 10];
+    for piece in wanted.chunks(buffer.len()) {
+        file.read_exact(&mut buffer[..piece.len()])?;
+        if buffer[..piece.len()] != *piece {
+            return Ok(false);
+        }
+    }
+    Ok(file.read(&mut buffer)? == 0)
 }

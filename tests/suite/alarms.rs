@@ -141,6 +141,22 @@ fn loading_weights_is_not_a_loop_with_a_slow_step() {
 }
 
 #[test]
+fn the_layers_of_the_first_steps_are_not_steps() {
+    let mut job = Job::new(None);
+    for _ in 0..12 {
+        for _ in 0..16 {
+            job.rig.kernel("gemm", 100_000);
+            job.rig.kernel("gelu", 100_000);
+            job.rig.call(Call::Copy { queue: QUEUE, bytes: 64, to_device: true });
+            job.rig.flush();
+        }
+        job.rig.kernel("ncclDevKernel_AllReduce", 250 * MS);
+        job.rig.call(Call::Synchronize);
+    }
+    job.assert_quiet();
+}
+
+#[test]
 fn a_server_may_be_idle_and_its_requests_differ() {
     for (seed, mut job) in (0..).zip(Job::of_each_kind()) {
         let mut rng = Rng::with_seed(seed);

@@ -16,6 +16,8 @@ const FEWEST_STEPS: usize = 5;
 const FEWEST_UNBROKEN_STEPS: u64 = 10;
 /// The system can hold up any program for less than this.
 const LEAST_EXCESS_NS: u64 = 100_000_000;
+/// A period that has lasted for less may be only the layers of a first step, or the set-up before it.
+const SHORTEST_LOOP_NS: u64 = 100_000_000;
 /// A slow step waits this long for the next, for which it may have compiled kernels or read a file.
 const CONFIRMATION_NS: u64 = 1_000_000_000;
 const EXCUSED_NS: u64 = 3_000_000_000;
@@ -41,6 +43,8 @@ pub struct SlowSteps {
     /// `None` if no step asks for a dump.
     factor: Option<u32>,
     past: VecDeque<PastStep>,
+    /// Of this loop, also those that are no longer remembered.
+    count: u64,
     /// Steps that end before this have been judged, perhaps as those of another loop.
     judged_until: Timestamp,
     /// How far the GPU is reckoned to be behind the host.
@@ -75,6 +79,7 @@ impl SlowSteps {
     pub fn add(&mut self, step: LiveStep) -> Option<Alarm> {
         if step.is_first {
             self.past.clear();
+            self.count = 0;
             self.backlog_ns = 0;
             self.unbroken = (0, 0);
             self.longest_pause_ns = 0;
@@ -108,6 +113,9 @@ impl SlowSteps {
         }
         let work_ns = step.duration_ns() - step.pause_ns;
         let mut usual_ns = self.median(|past| past.own_ns);
+        if step.name.is_none() && usual_ns * self.count < SHORTEST_LOOP_NS {
+            return None;
+        }
         // A longer request, or an evaluation between two steps, has more to do.
         let usual_launches = self.median(|past| past.launches).max(1);
         let expected_ns = usual_ns.saturating_mul(step.launches.max(usual_launches)) / usual_launches;
@@ -172,6 +180,7 @@ impl SlowSteps {
         }
         let work_ns = whole_ns - step.pause_ns;
         let own_ns = if step.name.is_some() { work_ns } else { whole_ns };
+        self.count += 1;
         self.past.push_back(PastStep {
             own_ns,
             whole_ns,
