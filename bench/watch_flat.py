@@ -1,4 +1,4 @@
-"""Checks that a watched job's memory and disk are flat over 100M launches: `watch_flat.py GPUTRACE [LAUNCHES]`."""
+"""Checks that a watched job's memory and disk stay flat: `watch_flat.py GPUTRACE [LAUNCHES [RATE]]`."""
 
 import contextlib
 import json
@@ -8,32 +8,30 @@ import tempfile
 import time
 from pathlib import Path
 
-RATE = 500_000
 ALLOWED_GROWTH = 1.15
 
 
 def resident_bytes(pid: int) -> int:
-    """Of a process and its children."""
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return pages * 4096 + sum(resident_bytes(int(child)) for child in children)
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096
 
 
 def main() -> None:
     gputrace = sys.argv[1]
     launches = int(sys.argv[2]) if len(sys.argv) > 2 else 100_000_000
-    job = [gputrace, "simulate", "--kernels", str(launches), "--rate", str(RATE)]
+    rate = sys.argv[3] if len(sys.argv) > 3 else "500000"
+    job = ["sh", "-c", 'echo $$ >pid; exec "$@"', "-", gputrace, "simulate", "--kernels", str(launches), "--rate", rate]
     readings = []
     with tempfile.TemporaryDirectory() as folder:
         # A busy machine makes steps slow, and their dumps are not what is measured.
-        options = ["--ring", "5s", "--dump-on", "step:100000x", "--listen", "0"]
+        options = ["--ring", "2s", "--dump-on", "step:100000x", "--listen", "0"]
         watch = subprocess.Popen([gputrace, "watch", *options, "--", *job], cwd=folder)
         while watch.poll() is None:
             time.sleep(0.25)
             # Files and processes go while they are read.
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, ValueError):
                 disk = sum(file.stat().st_size for file in Path(folder).glob(".gputrace-*/*"))
-                readings.append((resident_bytes(watch.pid), disk))
+                program = int(Path(folder, "pid").read_text())
+                readings.append((resident_bytes(watch.pid) + resident_bytes(program), disk))
         report = json.loads(subprocess.check_output([gputrace, "report", "--json", "gputrace.pftrace"], cwd=folder))
 
     whole = report["whole_run"]

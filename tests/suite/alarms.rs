@@ -114,6 +114,16 @@ fn a_busy_loop_that_waits_between_two_steps_is_slow_once() {
 }
 
 #[test]
+fn a_loop_that_trains_is_never_taken_for_an_idle_server() {
+    for mut job in Job::of_each_kind() {
+        (0..20).for_each(|_| job.step(|rig| rig.kernel("fused_adam", MS)));
+        job.pause(5 * SECOND);
+        (0..5).for_each(|_| job.step(|rig| rig.kernel("fused_adam", MS)));
+        job.assert_one(AlarmKind::SlowStep, "took 502");
+    }
+}
+
+#[test]
 fn start_up_and_compiling_are_not_slow_steps() {
     for mut job in Job::of_each_kind() {
         for seconds in [40, 3, 9] {

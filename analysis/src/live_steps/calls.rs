@@ -11,6 +11,8 @@ const CALLS_KEPT: usize = 1 << 16;
 /// Further names share the last kind.
 const MAX_KINDS: usize = 4096;
 const WAIT: u16 = 0;
+/// In the name of some kernel of a backward pass or an optimizer, in lower case.
+const TRAINING_WORDS: [&str; 6] = ["backward", "bwd", "bprop", "wgrad", "adam", "multi_tensor_apply"];
 
 #[derive(Clone, Copy)]
 pub struct RecentCall {
@@ -45,6 +47,7 @@ pub struct RecentCalls {
     by_address: HashMap<usize, (Text, u16)>,
     last_replay: Option<u16>,
     communicates: bool,
+    trains: bool,
 }
 
 impl Default for RecentCalls {
@@ -57,6 +60,7 @@ impl Default for RecentCalls {
             by_address: HashMap::default(),
             last_replay: None,
             communicates: false,
+            trains: false,
         }
     }
 }
@@ -131,7 +135,7 @@ impl RecentCalls {
 
     /// What the calls of that time say of it as a step.
     pub fn step(&self, start: Timestamp, end: Timestamp) -> LiveStep {
-        let mut step = LiveStep { start, end, ..LiveStep::default() };
+        let mut step = LiveStep { start, end, is_training: self.trains, ..LiveStep::default() };
         let mut busy_until = start;
         for call in self.between(start, end) {
             let kind = &self.kinds[usize::from(call.kind)];
@@ -186,6 +190,8 @@ impl RecentCalls {
             self.by_name.insert(name.clone(), self.kinds.len() as u16);
             self.kinds.push(KnownKind::new(role));
             self.communicates |= role == Role::Kernel && is_collective(name);
+            let plain = name.to_ascii_lowercase();
+            self.trains |= TRAINING_WORDS.iter().any(|word| plain.contains(word));
         }
         let kind = self.by_name.get(name).copied().unwrap_or(MAX_KINDS as u16 - 1);
         if self.by_address.len() >= 2 * MAX_KINDS {

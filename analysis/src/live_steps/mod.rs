@@ -39,6 +39,8 @@ pub struct LiveStep {
     pub longest_wait_ns: u64,
     /// It launched a kernel for the first time, which may have been compiled, loaded or tuned first.
     pub has_new_kernel: bool,
+    /// Its process has run a backward pass or an optimizer, and so is no server.
+    pub is_training: bool,
     /// The steps before it were of another kind. Those that follow may cover the same time again.
     pub is_first: bool,
 }

@@ -146,12 +146,13 @@ impl SlowSteps {
             && step.pause_ns > self.limit_ns(self.median(|past| past.whole_ns))
     }
 
-    /// A server pauses too. So a pause counts only in a loop that had been busy for longer, and has had none like it.
+    /// A server pauses too. So a pause counts only in a loop that trains or had been busy for longer, and that has had
+    /// none like it.
     fn is_held_up(&self, step: &LiveStep) -> bool {
         let (steps, busy_ns) = self.unbroken;
         let needed_ns = if step.name.is_some() { step.pause_ns * BUSY_AROUND_RANGES } else { step.pause_ns };
         steps >= FEWEST_UNBROKEN_STEPS
-            && busy_ns > needed_ns
+            && (step.is_training || busy_ns > needed_ns)
             && step.pause_ns > self.longest_pause_ns * 2
             && step.launches <= self.median(|past| past.launches) * 2
     }
