@@ -116,9 +116,9 @@ fn perfetto_shows_samples_under_their_thread_with_their_stacks() {
     let [rows] = processor.query(
         &sandbox.path(TRACE),
         ["select distinct own.name, extract_arg(slice.arg_set_id, 'debug.line'),
-            own.parent_id in (select track_id from slice where category = 'api'),
+            own.utid in (select utid from slice call join thread_track t on t.id = call.track_id where category = 'api'),
             slice.id in (select slice_id from __intrinsic_track_event_callstacks)
-          from slice join track own on own.id = slice.track_id
+          from slice join thread_track own on own.id = slice.track_id
           where slice.name = 'nap' and extract_arg(slice.arg_set_id, 'debug.state') = 'sleeping'"],
     );
     assert_eq!(json!(rows), json!([["Away from the GPU", planted("sleeping"), 1, 1]]));

@@ -155,7 +155,8 @@ fn a_helper_that_waits_for_work_is_charged_to_the_program() {
         rig.flush();
     }
     let report = Sandbox::new().report(rig.finish().trace.to_str().unwrap());
-    assert_eq!([&report["causes"][0]["line"], &report["findings"][0]["line"]], ["loss.py:8"; 2], "{report}");
+    assert_eq!([&report["causes"][0]["line"], &finding(&report, "host_code")["line"]], ["loss.py:8"; 2]);
+    assert_gain(finding(&report, "host_code"), 19e6);
 }
 
 #[test]

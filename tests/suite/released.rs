@@ -82,6 +82,11 @@ fn sampled_timing_and_a_hang_among_launches_that_were_not_timed() {
 }
 
 #[test]
+fn samples_of_the_host() {
+    opens_whole("3/host", json!({"/causes/0/cause": "gil", "/causes/0/line": "log.py:7", "/gpu_ops": 88}));
+}
+
+#[test]
 fn todays_format_has_stored_traces() {
     assert!(repository().join(format!("tests/released/{}", gputrace_format::VERSION)).is_dir());
 }

@@ -12,6 +12,8 @@ use crate::{stats, wording};
 
 /// What takes over this many times as long as it otherwise does is an accident.
 const ONE_OFF: u64 = 4;
+/// Where the program works between every two launches, their usual gap is not what a launch costs.
+const SLOWEST_LAUNCH_NS: u64 = 100_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Place {
@@ -105,8 +107,9 @@ impl PlaceTotal<'_> {
 }
 
 fn cut(model: &Model<'_>, place: &PlaceTotal<'_>, cuts: &mut Cuts) {
+    let launch_ns = model.usual_gap_ns.min(SLOWEST_LAUNCH_NS);
     for Piece { gap, ns, .. } in &place.members {
-        cuts.shorten(gap.edge, (*ns).min(gap.duration_ns().saturating_sub(model.usual_gap_ns)));
+        cuts.shorten(gap.edge, (*ns).min(gap.duration_ns().saturating_sub(launch_ns)));
     }
 }
 
