@@ -1,6 +1,6 @@
 //! What we keep in one of the program's contexts: a latch for holds, and events.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use gputrace_core::Timestamp;
@@ -15,9 +15,6 @@ use crate::hold::Latch;
 /// Of each kind. Far more than the driver lets a program queue.
 const MAX_EVENTS: usize = 1 << 15;
 const ANCHOR_PERIOD_NS: u64 = 250_000_000;
-/// The first holds all measure the events' own gap, and then one in so many.
-const FIRST_CALIBRATIONS: u32 = 16;
-const HOLDS_PER_CALIBRATION: u32 = 16;
 
 #[derive(Clone, Copy)]
 pub enum EventKind {
@@ -58,7 +55,6 @@ pub struct Context {
     pub latch: Option<Arc<Latch>>,
     api: &'static Api,
     pools: [Mutex<Pool>; 2],
-    holds: AtomicU32,
     anchor_due: AtomicU64,
     reading: Mutex<Reading>,
 }
@@ -73,7 +69,6 @@ impl Context {
             latch,
             api,
             pools: Default::default(),
-            holds: AtomicU32::new(0),
             anchor_due: AtomicU64::new(0),
             reading: Mutex::default(),
         }
@@ -111,12 +106,6 @@ impl Context {
     pub fn record(&self, event: Event, stream: Handle) -> bool {
         // SAFETY: the program is passing the stream to the driver, so the context and its events are live.
         unsafe { (self.api.record_event)(event.handle, stream) == SUCCESS }
-    }
-
-    /// Call once for each hold.
-    pub fn is_calibration_due(&self) -> bool {
-        let holds = self.holds.fetch_add(1, Relaxed);
-        holds < FIRST_CALIBRATIONS || holds.is_multiple_of(HOLDS_PER_CALIBRATION)
     }
 
     pub fn is_anchor_due(&self, now: Timestamp) -> bool {

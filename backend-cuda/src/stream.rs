@@ -14,6 +14,9 @@ use crate::kernels::Name;
 
 /// A hang is placed among at most this many launches.
 const LAUNCHES_PER_MARKER: u32 = 32;
+/// A stream's first held samples all measure the events' own gap, and then one in so many.
+const FIRST_CALIBRATIONS: u32 = 8;
+const SAMPLES_PER_CALIBRATION: u32 = 16;
 
 /// How a launch is timed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,6 +113,7 @@ pub struct Stream {
     pub queue: Queue,
     pub handle: Handle,
     pub context: Arc<Context>,
+    held_samples: AtomicU32,
     /// A capture was begun on it, and has not ended.
     pub began_capture: AtomicBool,
     /// Set and read under the context's `reading`.
@@ -129,6 +133,7 @@ impl Stream {
             queue: Queue { device: context.device, stream: number },
             handle,
             context,
+            held_samples: AtomicU32::new(0),
             began_capture: AtomicBool::new(false),
             is_destroyed: AtomicBool::new(false),
             pending: Mutex::default(),
@@ -167,6 +172,15 @@ impl Stream {
 
     pub fn mark_next_launch(&self) {
         self.launches_until_marker.store(0, Relaxed);
+    }
+
+    pub fn is_calibration_due(&self) -> bool {
+        let samples = self.held_samples.load(Relaxed);
+        samples < FIRST_CALIBRATIONS || samples.is_multiple_of(SAMPLES_PER_CALIBRATION)
+    }
+
+    pub fn count_held_sample(&self) {
+        self.held_samples.fetch_add(1, Relaxed);
     }
 
     pub fn add(&self, pending: Pending) {

@@ -43,7 +43,7 @@ impl Timer<'_> {
         // All before the hold, since making an event may wait for the GPU.
         let take = |is_needed: bool| if is_needed { context.take_event(EventKind::Timed) } else { None };
         let mut borrowed =
-            Borrowed { context, events: [take(is_held && context.is_calibration_due()), take(true), take(true)] };
+            Borrowed { context, events: [take(is_held && self.stream.is_calibration_due()), take(true), take(true)] };
         let [extra, before, after] = borrowed.events;
         let mut bracket =
             Bracket { extra, before: before?, after: after?, earliest: self.clock.now(), loaded_at: None };
@@ -64,6 +64,7 @@ impl Timer<'_> {
                 // Another thread's work may lie between the events too.
                 return None;
             }
+            self.stream.count_held_sample();
         } else if method == Method::Loading {
             bracket.loaded_at = Some(self.clock.now());
         }
