@@ -3,7 +3,7 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use gputrace_stacks::{Capturer, Options};
+use gputrace_stacks::{Capturer, Modules, Options};
 
 static CAPTURER: OnceLock<Capturer> = OnceLock::new();
 static STACKS: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
@@ -40,4 +40,12 @@ pub extern "C" fn report() {
     for problem in capturer().problems() {
         println!("problem\t{problem}");
     }
+}
+
+/// Prints the name of the PyTorch module that the thread is in.
+#[unsafe(no_mangle)]
+pub extern "C" fn print_module() {
+    let modules = Modules::new(capturer().clone()).unwrap();
+    // SAFETY: Python calls this through ctypes.
+    println!("{}", unsafe { modules.name_current() }.map_or("none", |id| modules.name(id)));
 }

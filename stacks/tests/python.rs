@@ -160,3 +160,14 @@ fn a_libpython_loaded_late_and_privately_is_found() {
         assert_eq!(stacks, ["_start main", "_start main run_script <module> step builtin"], "{release}");
     }
 }
+
+#[test]
+fn modules_have_their_names_and_never_that_of_one_that_was_freed() {
+    let Some(pythons) = tool("pythons") else { return };
+    let named = ["none", "Net.blocks.größe", "Net#2.blocks.größe", "Net.late", "Net.Loss", "Net"];
+    for release in RELEASES {
+        let mut python = Command::new(pythons.join(release).join("bin/python3"));
+        let report = run(python.args(["-I", "-Xutf8"]).args([source("modules.py"), probe()]));
+        assert_eq!(report.printed, [&named[..], &["Loss", "Net"].repeat(100)].concat(), "{release}");
+    }
+}

@@ -73,12 +73,14 @@ def eager():
 
 
 def compiled():
-    report, _ = trace("compiled", "record --stacks all", f"{planted}/decode.py compiled")
+    report, _ = trace("compiled", "record --stacks all --shapes", f"{planted}/decode.py compiled")
     # Seven products come before each layer's, and its MLP has the last three.
     nodes = {
         node for module in report["steady"]["by_module"][:2] for node in module["path"][-1].replace(",", "").split()
     }
     assert {"linear_39", "linear_40"} <= nodes, nodes
+    wide = row(report["by_shape"], "shapes", [[1, 90112], [90112, 1024]])
+    assert wide["count"] == 3 * 63, wide
     assert any(each["name"].startswith("Torch-Compiled Region") for each in report["by_range"])
     assert report["steps"][0]["inferred"]
 
