@@ -37,7 +37,7 @@ first.body = lambda: (first.late(), Loss()(), probe.print_module())
 thread = threading.Thread(target=first)
 thread.start()
 thread.join()
-del first, second, thread
+first = second = thread = None
 gc.collect()
 for kind in [Loss, Net] * 100:
     kind()()
