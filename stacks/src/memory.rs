@@ -21,6 +21,9 @@ pub trait Memory {
     /// Shorter where nothing can be read.
     fn bytes(&self, address: usize, len: usize) -> Cow<'_, [u8]>;
 
+    /// What is read next is read anew.
+    fn forget(&self) {}
+
     #[inline(always)]
     fn word(&self, object: usize, offset: usize) -> usize {
         usize::from_ne_bytes(self.array(object.wrapping_add(offset)))
@@ -64,7 +67,7 @@ impl Memory for Direct {
     }
 }
 
-/// Any address is safe to read. It keeps what it has read until told to [forget](Self::forget).
+/// Any address is safe to read. It keeps what it has read until told to [forget](Memory::forget).
 pub struct Checked {
     pid: libc::pid_t,
     blocks: RefCell<Box<[Block]>>,
@@ -89,12 +92,6 @@ impl Checked {
         }
     }
 
-    pub fn forget(&self) {
-        for block in self.blocks.borrow_mut().iter_mut() {
-            block.start = None;
-        }
-    }
-
     /// Returns how many bytes could be read.
     fn copy(&self, address: usize, into: &mut [u8]) -> usize {
         // A read stops early only between two of these.
@@ -115,6 +112,12 @@ impl Checked {
 
 impl Memory for Checked {
     const RACES: bool = true;
+
+    fn forget(&self) {
+        for block in self.blocks.borrow_mut().iter_mut() {
+            block.start = None;
+        }
+    }
 
     fn array<const N: usize>(&self, address: usize) -> [u8; N] {
         let offset = address % BLOCK_BYTES;

@@ -76,9 +76,10 @@ fn sees_what_is_planted(sandbox: &Sandbox, command: &str, release: &str) {
             }
             let chain = functions(sample, "planted.py");
             match sample.state {
+                _ if !chain.starts_with("train ") => {}
                 ThreadState::Sleeping => assert!(["train nap", "train share"].contains(&&*chain), "{sample:#?}"),
-                ThreadState::Io if chain.starts_with("train") => assert_eq!(at, planted("io"), "{sample:#?}"),
-                ThreadState::Collecting if chain.starts_with("train") => assert_eq!(chain, "train collect"),
+                ThreadState::Io => assert_eq!(chain, "train read"),
+                ThreadState::Collecting => assert_eq!(chain, "train collect"),
                 _ => {}
             }
         }

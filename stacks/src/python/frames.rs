@@ -57,7 +57,7 @@ impl Iterator for PythonFrames<'_> {
         while self.interpreter.is_alive() {
             let link = self.chain.next()?;
             if let Some((code, instruction)) = link.call_site(self.interpreter, self.memory) {
-                let word = self.sites.raw_frame(&code, instruction, || true)?;
+                let word = self.sites.raw_frame(&code, instruction)?;
                 return Some(PythonFrame { word, stack_address: link.stack_address });
             }
         }

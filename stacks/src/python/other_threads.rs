@@ -80,7 +80,9 @@ impl<'a> OtherThreads<'a> {
             let after = self.links(state);
             let is_same = |(a, b): &(&Link, &Link)| a.frame == b.frame && a.code == b.code;
             let lasting = before.iter().rev().zip(after.iter().rev()).take_while(is_same).count();
-            frames.retain(|&(index, _)| index >= before.len() - lasting);
+            // Another code object may have taken the address of one that was freed.
+            frames
+                .retain(|&(index, frame)| index >= before.len() - lasting && self.frame(before[index]) == Some(frame));
             if !frames.is_empty() || before == after {
                 return (frames.into_iter().map(|(_, frame)| frame).collect(), before == after);
             }
@@ -133,13 +135,7 @@ impl<'a> OtherThreads<'a> {
 
     fn frame(&self, link: Link) -> Option<PythonFrame> {
         let (code, instruction) = link.call_site(self.interpreter, self.memory)?;
-        // Names from memory that was freed meanwhile must never be kept.
-        let was_alive = || {
-            let identity = code.identity();
-            self.memory.forget();
-            link.call_site(self.interpreter, self.memory).is_some() && code.identity() == identity
-        };
-        let word = self.sites.raw_frame(&code, instruction, was_alive)?;
+        let word = self.sites.raw_frame(&code, instruction)?;
         Some(PythonFrame { word, stack_address: link.stack_address })
     }
 }

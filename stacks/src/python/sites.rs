@@ -20,20 +20,25 @@ impl CallSites {
         Self { frames: Cache::new(CACHED_SITES), functions: Interner::new(MAX_FUNCTIONS) }
     }
 
-    /// A packed [`RawFrame`]. `was_alive` is asked after names have been read, which are kept only if it says so.
+    /// A packed [`RawFrame`]. `None` if the code was freed while it was read.
     #[inline(always)]
-    pub fn raw_frame(&self, code: &Code<impl Memory>, instruction: usize, was_alive: impl Fn() -> bool) -> Option<u64> {
-        let key = mix(code.identity() ^ instruction as u64);
-        let [word] = self.frames.try_get_or(key, || self.read(code, instruction, &was_alive))?;
+    pub fn raw_frame(&self, code: &Code<impl Memory>, instruction: usize) -> Option<u64> {
+        let identity = code.identity();
+        let key = mix(identity ^ instruction as u64);
+        let [word] = self.frames.try_get_or(key, || self.read(code, identity, instruction))?;
         Some(word)
     }
 
     #[cold]
-    fn read(&self, code: &Code<impl Memory>, instruction: usize, was_alive: &dyn Fn() -> bool) -> Option<[u64; 1]> {
+    fn read<M: Memory>(&self, code: &Code<M>, identity: u64, instruction: usize) -> Option<[u64; 1]> {
         let function = code.function();
         let line = code.line(instruction).unwrap_or(0);
-        if !was_alive() {
-            return None;
+        // What took the place of a freed name may be anything, and must never be kept.
+        if M::RACES {
+            code.memory.forget();
+            if code.function() != function || code.identity() != identity {
+                return None;
+            }
         }
         let bytes = size_of::<Function>() + function.name.capacity() + function.file.capacity();
         Some([RawFrame::Python { function: self.functions.intern(function, bytes), line }.word()])
