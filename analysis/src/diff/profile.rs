@@ -245,5 +245,6 @@ impl Times {
 
 fn add_op(row: &mut Row, timeline: &ProcessTimeline, op: CompactOp, slot: Option<usize>, ns: u64) {
     row.add(slot, ns);
+    row.error.timer_ns += timeline.timed(op).map_or(0.0, |timed| timed.timer_error_ns.into());
     row.communicates |= timeline.site(op).class == OpClass::Communication;
 }
