@@ -127,6 +127,7 @@ fn a_slow_loader_hides_what_a_collection_would_gain() {
     assert!(both.mean_step_ns - loader.mean_step_ns < both.mean_step_ns / 100.0);
     assert_eq!(finding(&both.report, "gc")["gain_ns"], 0);
     both.sandbox.run("report trace").prints("only once the data loader");
+    assert_eq!(gc.report["steps"][0]["slowest"][0]["grew"], "garbage collection");
     assert_gain(finding(&gc.report, "gc"), gc.mean_step_ns - neither.mean_step_ns);
 }
 

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use gputrace_core::Text;
 
 use super::replay::{Model, Run};
-use crate::timeline::{HostSite, LaunchSite, NameId, ProcessTimeline};
+use crate::timeline::{HostSite, LaunchSite, NameId, ProcessTimeline, TOP_LEVEL};
 use crate::trace::{ProcessTrace, Trace};
 use crate::{shortened, stats, wording};
 
@@ -40,7 +40,7 @@ pub fn name(model: &Model<'_>, name: NameId) -> String {
 
 /// Such as " in tokenize". Nothing for a file's top level, which has only its line.
 pub fn function(model: &Model<'_>, site: &HostSite) -> String {
-    let function = site.function.map(|function| name(model, function)).filter(|function| function != "<module>");
+    let function = site.function.map(|function| name(model, function)).filter(|function| function != TOP_LEVEL);
     function.map(|function| format!(" in {function}")).unwrap_or_default()
 }
 

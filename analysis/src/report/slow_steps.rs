@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
-use gputrace_core::Text;
+use gputrace_core::{HostKind, Text, ThreadState};
 use serde::Serialize;
 
 use crate::stats;
@@ -44,7 +44,7 @@ pub struct SlowStep {
     pub at_ns: u64,
     pub duration_ns: u64,
     pub gpu_ns: Option<u64>,
-    /// The GPU operation, call or range that best explains the difference, and its time beyond its median.
+    /// The GPU operation, call, range or work of the host that best explains the difference, and its time beyond its median.
     pub grew: Option<Text>,
     pub grew_by_ns: u64,
 }
@@ -55,6 +55,7 @@ enum Level {
     GpuOp,
     Call,
     Range,
+    HostSample,
 }
 
 /// Something that may explain a slow step.
@@ -131,6 +132,13 @@ fn candidates(timeline: &ProcessTimeline, steps: &Steps, slow: &[usize], sampled
         let step =
             steps.at(Some(span.thread), span.start).filter(|&step| reach(step).is_none_or(|end| span.end <= end));
         add(level, span.name, step, span.duration_ns());
+    }
+    for span in &timeline.host.spans {
+        let site = timeline.host.site(span.site);
+        // Such a wait is for another thread, which tells more.
+        if site.kind != HostKind::Code || site.function.is_some() && site.state != ThreadState::Waiting {
+            add(Level::HostSample, site.name, steps.at(Some(site.thread), span.start), span.end - span.start);
+        }
     }
     let mut candidates = Vec::new();
     for ((level, name), by_step) in times {

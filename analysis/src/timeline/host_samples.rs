@@ -9,6 +9,9 @@ use gputrace_core::{Frame, HostKind, HostSample, Place, Slice, Text, ThreadId, T
 use super::names::{NameId, NameTable};
 use super::stack_table::StackIndex;
 
+/// The function of a file's top level, which holds a whole program and is no one piece of work.
+pub const TOP_LEVEL: &str = "<module>";
+
 /// An index into [`HostSamples::sites`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HostSiteId(pub u32);
@@ -16,6 +19,8 @@ pub struct HostSiteId(pub u32);
 /// All that many samples have in common.
 #[derive(Clone, Copy)]
 pub struct HostSite {
+    /// Its kind in words, its function, or at a file's top level its line.
+    pub name: NameId,
     pub thread: ThreadId,
     pub kind: HostKind,
     pub state: ThreadState,
@@ -65,7 +70,7 @@ impl HostSamplesBuilder {
         let Some(thread) = slice.track.thread() else { return };
         let key = (thread, sample.state, stack, sample.holder.clone(), sample.holder_line.clone());
         let site = *self.ids.entry(key).or_insert_with(|| {
-            self.samples.sites.push(HostSite::new(thread, sample, stack, names));
+            self.samples.sites.push(HostSite::new(thread, &slice.name, sample, stack, names));
             HostSiteId(self.samples.sites.len() as u32 - 1)
         });
         self.samples.spans.push(HostSpan { start: slice.start.0, end: slice.start.0 + slice.duration_ns(), site });
@@ -86,7 +91,7 @@ impl HostSamplesBuilder {
 }
 
 impl HostSite {
-    fn new(thread: ThreadId, sample: &HostSample, stack: StackIndex, names: &mut NameTable) -> Self {
+    fn new(thread: ThreadId, name: &Text, sample: &HostSample, stack: StackIndex, names: &mut NameTable) -> Self {
         let kind = sample.kind();
         let frames = Vec::from_iter(sample.stack.iter().flat_map(|stack| &stack.frames).map(|frame| &**frame));
         let innermost_python = frames.iter().rfind(|frame| matches!(frame.place, Place::Line(_)));
@@ -96,7 +101,9 @@ impl HostSite {
             _ if kind == HostKind::Gil => {
                 (sample.holder.clone(), sample.holder_line.clone().or(line), sample.holder.clone())
             }
-            Some(own) if sample.state.is_runnable() && innermost_python == Some(&own) && !is_script(own) => {
+            Some(own)
+                if sample.state.is_runnable() && innermost_python == Some(&own) && &*own.function != TOP_LEVEL =>
+            {
                 (Some(own.function.clone()), line, Some(format!("{} in {}", own.function, own.file).into()))
             }
             _ => (own.map(|own| own.function.clone()), line.clone(), line),
@@ -104,7 +111,8 @@ impl HostSite {
         let [function, line, place] = [function, line, place].map(|text| text.map(|text| names.id(&text)));
         let loading = if kind == HostKind::DataLoader { loading(&frames, sample.state) } else { None };
         let has_python = innermost_python.is_some();
-        Self { thread, kind, state: sample.state, stack, function, line, place, has_python, loading }
+        let name = line.filter(|_| &**name == TOP_LEVEL).unwrap_or_else(|| names.id(name));
+        Self { name, thread, kind, state: sample.state, stack, function, line, place, has_python, loading }
     }
 
     /// The kind and the place that its time is totalled under. `None` if the sample tells no more than the timeline: a
@@ -116,11 +124,6 @@ impl HostSite {
             _ => Some((self.kind, None)),
         }
     }
-}
-
-/// A file's top level holds a whole program, and is no one piece of work.
-fn is_script(frame: &Frame) -> bool {
-    &*frame.function == "<module>"
 }
 
 fn loading(frames: &[&Frame], state: ThreadState) -> Option<Loading> {

@@ -20,7 +20,7 @@ use crate::estimator::{Size, Stratum};
 use allocator::{Allocators, Refusal};
 pub use allocator::{Holder, Series, Snapshot, bytes_at};
 pub use builder::TimelineBuilder;
-pub use host_samples::{HostSamples, HostSite, HostSiteId, HostSpan, Loading};
+pub use host_samples::{HostSamples, HostSite, HostSiteId, HostSpan, Loading, TOP_LEVEL};
 pub use names::NameId;
 use names::NameTable;
 use origins::OriginTable;
