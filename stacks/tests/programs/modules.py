@@ -34,7 +34,7 @@ first()
 second()
 first._modules["late"] = Module()
 first.body = lambda: (first.late(), Loss()(), probe.print_module())
-thread = threading.Thread(target=first)
+thread = threading.Thread(target=first, name="other")
 thread.start()
 thread.join()
 first = second = thread = None
