@@ -72,7 +72,12 @@ fn kills_at_random_moments_lose_nothing_unsaid(gpu: Gpu, sandbox: &Sandbox) {
         let kernels = assert_accounted_for(&sandbox.path(TRACE));
         let Some(processor) = &processor else { continue };
         let sql = "select count(*), count(nullif(dur < 0, 0)), (select count(*) from flow) from slice where category = 'kernel'";
-        assert_eq!(json!(processor.query(&sandbox.path(TRACE), [sql])), json!([[[kernels, 0, kernels]]]));
+        // An arrow starts where its launch returns, which the last may not have done though its kernel has run.
+        let calls = sandbox.slices(Category::Api);
+        let has_run =
+            |call: &&Slice| sandbox.slices(Category::Kernel).iter().any(|op| correlation(op) == correlation(call));
+        let arrows = kernels - calls.iter().filter(|call| call.end.is_none()).filter(has_run).count() as u64;
+        assert_eq!(json!(processor.query(&sandbox.path(TRACE), [sql])), json!([[[kernels, 0, arrows]]]));
     }
 }
 
