@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use gputrace_core::{CallClass, Detail, OpKind, Slice, Text, Timestamp, is_collective};
 
-use super::LiveStep;
+use super::step::LiveStep;
 use crate::period::{Kind, Launch, Role};
 
 /// Enough for three steps of 20,000 launches. Up to twice as many are held.
