@@ -71,12 +71,18 @@ impl Frame {
         self.function.strip_prefix(Self::SOURCE_NODES)
     }
 
+    /// C++ and Rust compile theirs into the executable.
+    fn is_standard_library(&self) -> bool {
+        let function = self.function.trim_start_matches('<');
+        ["std::", "core::", "alloc::", "__gnu_cxx::"].iter().any(|namespace| function.starts_with(namespace))
+    }
+
     /// How likely it is that the user wrote it. Any of Python's frames ranks above any native one.
     fn ownership(&self) -> u8 {
         let is_under = |folders: &[&str]| folders.iter().any(|folder| self.file.contains(folder));
         match self.place {
             Place::Line(0) | Place::Offset(0) => 0,
-            Place::Offset(_) if self.file_name().contains(".so") => 1,
+            Place::Offset(_) if self.file_name().contains(".so") || self.is_standard_library() => 1,
             Place::Offset(_) => 2,
             Place::Line(_) if is_under(&["-packages/torch/", "-packages/triton/", "<frozen "]) => 3,
             // A PyTorch that was built from source may lie anywhere.
@@ -168,6 +174,7 @@ mod tests {
             ("inner", "/env/lib/python3.12/contextlib.py", Place::Line(81)),
             ("item", "/env/lib/python3.12/site-packages/torch/_tensor.py", Place::Line(7)),
             ("solve", "/job/solver", Place::Offset(0x40)),
+            ("std::invoke<F>", "/job/solver", Place::Offset(0x60)),
             ("gemm", "/lib/libblas.so.3", Place::Offset(0x80)),
         ];
         let lines = [0, 2, 3, 5, 6].map(|first| line_of(&frames[first..]).unwrap().to_string());
