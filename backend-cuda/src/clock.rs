@@ -1,6 +1,6 @@
 //! Turns the intervals between a context's events into times and durations.
 
-use gputrace_core::Timestamp;
+use gputrace_core::{OpKind, Timestamp};
 
 /// How fast the GPU's clock may run ahead of the host's: one part in this many.
 const DRIFT: u64 = 10_000;
@@ -8,6 +8,8 @@ const GAPS_KEPT: usize = 63;
 /// The two events make work look longer by this many tenths of the gap between two events with nothing between them.
 /// Against CUPTI on an H100, that is 17 in a tight loop, and up to 20 in real models.
 const TENTHS_OF_A_GAP: u64 = 19;
+/// A short memset all but hides behind the second event.
+const TENTHS_FOR_A_MEMSET: u64 = 12;
 
 /// The driver gives only intervals, as floats of milliseconds. So each event is placed by the one before it, and the
 /// chain is kept within what the host knows.
@@ -45,7 +47,7 @@ impl EventClock {
 pub struct Calibration {
     gaps_ns: Vec<u64>,
     next: usize,
-    overhead_ns: u64,
+    gap_ns: u64,
 }
 
 impl Calibration {
@@ -60,11 +62,11 @@ impl Calibration {
         let mut sorted = self.gaps_ns.clone();
         sorted.sort_unstable();
         let middle = &sorted[sorted.len() / 4..(sorted.len() * 3 / 4).max(1)];
-        self.overhead_ns = TENTHS_OF_A_GAP * middle.iter().sum::<u64>() / (10 * middle.len() as u64);
+        self.gap_ns = middle.iter().sum::<u64>() / middle.len() as u64;
     }
 
-    pub fn overhead_ns(&self) -> u64 {
-        self.overhead_ns
+    pub fn overhead_ns(&self, kind: &OpKind) -> u64 {
+        self.gap_ns * if matches!(kind, OpKind::Memset { .. }) { TENTHS_FOR_A_MEMSET } else { TENTHS_OF_A_GAP } / 10
     }
 }
 
@@ -94,7 +96,7 @@ mod tests {
         let mut calibration = Calibration::default();
         for gap in [1250, 2_000_000, 1250, 1250, 1250] {
             calibration.add(gap);
-            assert_eq!(calibration.overhead_ns(), 2375);
+            assert_eq!(calibration.overhead_ns(&OpKind::Graph), 2375);
         }
     }
 }
