@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use gputrace_core::{CaptureId, Sinks, ThreadId, Unsampled};
 use gputrace_process::guest::lock;
 
@@ -18,6 +18,7 @@ pub struct Executable {
     pub number: u32,
     pub name: String,
     has_collectives: AtomicBool,
+    has_conditions: AtomicBool,
     has_run: AtomicBool,
     is_long: AtomicBool,
 }
@@ -25,6 +26,10 @@ pub struct Executable {
 impl Executable {
     pub fn has_collectives(&self) -> bool {
         self.has_collectives.load(Relaxed)
+    }
+
+    pub fn has_conditions(&self) -> bool {
+        self.has_conditions.load(Relaxed)
     }
 
     /// Returns whether this is its first replay, which uploads it.
@@ -47,6 +52,7 @@ struct State {
     collectives: HashMap<Handle, Vec<CaptureId>>,
     executables: HashMap<Handle, Arc<Executable>>,
     last_number: u32,
+    conditional_graphs: HashSet<Handle>,
     has_conditions: bool,
 }
 
@@ -62,6 +68,7 @@ impl Graphs {
                 number: *last_number,
                 name: Unsampled::Replay { graph: *last_number }.name().unwrap_or_default(),
                 has_collectives: AtomicBool::new(false),
+                has_conditions: AtomicBool::new(false),
                 has_run: AtomicBool::new(false),
                 // Until it has been measured: the launch of a large graph may wait for its first nodes to run.
                 is_long: AtomicBool::new(true),
@@ -85,6 +92,7 @@ impl Graphs {
     /// From now on the executable runs the nodes of `graph`.
     pub fn fill(&self, executable: Handle, graph: Handle, sinks: &Sinks) {
         let executable = self.executable(executable);
+        executable.has_conditions.store(lock(&self.0).conditional_graphs.contains(&graph), Relaxed);
         let captures = lock(&self.0).collectives.get(&graph).cloned().unwrap_or_default();
         let nodes = Vec::from_iter((FIRST_NODE..).zip(captures));
         if executable.has_collectives.swap(!nodes.is_empty(), Relaxed) || !nodes.is_empty() {
@@ -92,8 +100,10 @@ impl Graphs {
         }
     }
 
-    pub fn note_condition(&self) {
-        lock(&self.0).has_conditions = true;
+    pub fn note_condition(&self, graph: Handle) {
+        let mut state = lock(&self.0);
+        state.conditional_graphs.insert(graph);
+        state.has_conditions = true;
     }
 
     pub fn has_conditions(&self) -> bool {
@@ -101,7 +111,9 @@ impl Graphs {
     }
 
     pub fn forget_graph(&self, graph: Handle) {
-        lock(&self.0).collectives.remove(&graph);
+        let mut state = lock(&self.0);
+        state.collectives.remove(&graph);
+        state.conditional_graphs.remove(&graph);
     }
 
     pub fn forget_executable(&self, handle: Handle) {

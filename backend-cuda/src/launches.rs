@@ -211,6 +211,12 @@ pub fn replay(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
     };
     let graph = watcher.graphs.executable(call.handle(0));
     let launch = Launch::enter(watcher, call, stream, graph.name.as_bytes(), None);
+    let unsampled = Unsampled::Replay { graph: graph.number };
+    if graph.has_conditions() {
+        // A loop has faulted the GPU when it was replayed between timed events, while other processes ran too.
+        launch.run(None, unsampled, |_| ());
+        return;
+    }
     let is_first = graph.begin_replay();
     let choice = if graph.has_collectives() {
         Some((Method::Unheld, None))
@@ -223,7 +229,7 @@ pub fn replay(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
     if choice.is_none() && needs_markers {
         stream.mark_next_launch();
     }
-    launch.run(choice, Unsampled::Replay { graph: graph.number }, |work| work.graph = Some(graph.clone()));
+    launch.run(choice, unsampled, |work| work.graph = Some(graph.clone()));
     if choice.is_none() && needs_markers {
         stream.mark_next_launch();
     }

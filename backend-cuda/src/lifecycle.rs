@@ -27,7 +27,7 @@ pub fn follow(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>, c
         Change::EndCapture => end_capture(watcher, thread, call),
         Change::DestroyStream => destroy_stream(watcher, first),
         Change::DestroyGraph => graphs.forget_graph(first),
-        Change::CreateCondition => graphs.note_condition(),
+        Change::CreateCondition => graphs.note_condition(call.handle(1)),
         Change::DestroyExecutable => graphs.forget_executable(first),
         Change::DestroyContext => end_contexts(watcher, call, |context| context.handle == first, true),
         Change::DestroyGreenContext => {
