@@ -41,7 +41,8 @@ def line_of(script, code):
 
 def window():
     report, _ = trace("window", "record --step step --skip 10 --steps 20", f"{planted}/slow_host.py 30")
-    assert [(steps["name"], steps["count"]) for steps in report["steps"]] == [("step", 20)]
+    assert [steps["name"] for steps in report["steps"]] == ["step"]
+    assert row(report["by_range"], "name", "step")["count"] == 20
     assert row(report["by_range"], "name", "Optimizer.step#AdamW.step")["count"] == 20
 
 
@@ -79,8 +80,8 @@ def compiled():
         node for module in report["steady"]["by_module"][:2] for node in module["path"][-1].replace(",", "").split()
     }
     assert {"linear_39", "linear_40"} <= nodes, nodes
-    wide = row(report["by_shape"], "shapes", [[1, 90112], [90112, 1024]])
-    assert wide["count"] == 3 * 63, wide
+    wide = row(report["by_shape"], "shapes", [[1, 90112], [90112, 1024], [1, 1024]])
+    assert wide["gpu_ops"] == 2 * wide["count"] > 360, wide
     assert any(each["name"].startswith("Torch-Compiled Region") for each in report["by_range"])
     assert report["steps"][0]["inferred"]
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use gputrace_core::{Phase, Text};
+use gputrace_core::{Phase, Text, is_collective};
 use serde::Serialize;
 
 use super::cost::GpuCost;
@@ -63,10 +63,12 @@ impl CallerTotals {
         let mut totals = Self::default();
         let counter = request.counter.as_deref();
         if Attribution::is_worthwhile(&part.process.timeline) {
-            for_each_cost(part, counter, None, |caller, _, cost| {
+            for_each_cost(part, counter, None, |caller, name, cost| {
                 let parts = totals.operators.entry(caller.operator_name().cloned()).or_default();
                 parts.entry((caller.phase, caller.autograd_node.clone())).or_default().add(cost);
-                totals.modules.add(caller.module.as_ref(), caller.phase, cost);
+                // DDP sends a bucket of many modules' gradients once the last of them has come.
+                let is_bucket = caller.autograd_node.as_deref() == Some("AccumulateGrad") && is_collective(name);
+                totals.modules.add(caller.module.as_ref().filter(|_| !is_bucket), caller.phase, cost);
             });
         } else {
             let unknown = totals.operators.entry(None).or_default().entry((None, None)).or_default();
