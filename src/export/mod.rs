@@ -53,19 +53,19 @@ impl Written {
 }
 
 pub fn run(args: &ExportArgs) -> Result<u8> {
-    let format = args.format.or(args.output.as_deref().map(format_of));
+    let format = args.format.or_else(|| args.output.as_deref().map(format_of));
     if args.idle && !matches!(format, Some(Format::Folded | Format::Flamegraph)) {
         let remedy = "Write an .svg file, or give --format folded.";
         return Err(Error::new("--idle is only for a flame graph or folded stacks", remedy));
     }
-    match (&args.output, args.format, &args.endpoint) {
-        (Some(output), format, _) => save(args, format.unwrap_or_else(|| format_of(output)), output)?,
+    match (&args.output, format, &args.endpoint) {
+        (Some(output), Some(format), _) => save(args, format, output)?,
         (None, Some(Format::Otlp), _) | (None, None, Some(_)) => send(args)?,
         (None, Some(_), Some(_)) => {
             let remedy = "Leave out --format, or write a file with -o.";
             return Err(Error::new("only OTLP can be sent to an endpoint", remedy));
         }
-        (None, _, None) => return Err(Error::new("the export has nowhere to go", "Give a file with -o.")),
+        _ => return Err(Error::new("the export has nowhere to go", "Give a file with -o.")),
     }
     Ok(0)
 }
