@@ -15,7 +15,8 @@ use crate::hidden::{Role, role};
 
 /// Its functions only read a flag, a pointer and a thread-local, and need no GIL.
 pub struct Interpreter {
-    layout: Layout,
+    /// Never copied, since a thread with the smallest stack may be the one to look for Python.
+    layout: &'static Layout,
     code_type: usize,
     runtime: usize,
     is_initialized: extern "C" fn() -> c_int,
@@ -86,7 +87,7 @@ impl Interpreter {
 
     #[inline]
     pub fn layout(&self) -> &Layout {
-        &self.layout
+        self.layout
     }
 
     /// The address of the type of code objects.
@@ -124,7 +125,7 @@ impl Interpreter {
     }
 }
 
-fn layout_of(version: &str, exports: impl Fn(&CStr) -> bool) -> Result<Layout> {
+fn layout_of(version: &str, exports: impl Fn(&CStr) -> bool) -> Result<&'static Layout> {
     let version = version.split(' ').next().unwrap_or_default();
     let is_free_threaded = exports(c"_Py_DecRefShared");
     // That changes every object up to 3.12. Later builds may have the function without it.
@@ -136,13 +137,13 @@ fn layout_of(version: &str, exports: impl Fn(&CStr) -> bool) -> Result<Layout> {
     } else {
         ""
     };
-    let is_for_it = |layout: &Layout| {
+    let is_for_it = |layout: &&Layout| {
         version.starts_with(&format!("3.{}.", layout.minor)) && layout.is_free_threaded == is_free_threaded
     };
     // Layouts still change between alphas and betas.
     if build.is_empty()
         && !version.contains(['a', 'b'])
-        && let Some(layout) = LAYOUTS.into_iter().find(is_for_it)
+        && let Some(layout) = LAYOUTS.iter().find(is_for_it)
     {
         return Ok(layout);
     }
