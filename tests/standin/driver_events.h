@@ -31,7 +31,9 @@ static CUevent live(CUevent event) { return forbid(!is_live(event->context_id), 
 EXPORT(cuCtxGetCurrent, CUcontext* found) { return *found = current, CUDA_SUCCESS; }
 EXPORT(cuCtxGetId, CUcontext given, uint64_t* id) { return *id = context_ids[device_of(given)], CUDA_SUCCESS; }
 EXPORT(cuCtxGetDevice, CUdevice* device) { return *device = device_of(current), CUDA_SUCCESS; }
+#ifndef STANDIN_OWN_CONTEXTS
 EXPORT(cuCtxDestroy_v2, CUcontext given) { return context_ids[device_of(given)] += 2, CUDA_SUCCESS; }
+#endif
 EXPORT(cuDevicePrimaryCtxRelease_v2, CUdevice) { return CUDA_SUCCESS; }
 EXPORT(cuDevicePrimaryCtxGetState, CUdevice, unsigned*, int* is_active) { return *is_active = 1, CUDA_SUCCESS; }
 

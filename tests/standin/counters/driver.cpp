@@ -8,15 +8,12 @@
 #define cuStreamBeginCapture begin_capture
 #define cuStreamEndCapture end_capture
 #define cuCtxSynchronize synchronize
-#define cuCtxSetCurrent ignore_context
+#define STANDIN_OWN_CONTEXTS
 #include "../driver.cpp"
 #undef cuStreamBeginCapture
 #undef cuStreamEndCapture
 #undef cuCtxSynchronize
-#undef cuCtxSetCurrent
 
-static thread_local CUcontext current = reinterpret_cast<CUcontext>(0x1000);
-static std::atomic<int> captures;
 int (*standin_collecting)();
 
 static void tell(CUpti_CallbackIdResource id, CUcontext about, void* descriptor = nullptr) {
@@ -24,8 +21,6 @@ static void tell(CUpti_CallbackIdResource id, CUcontext about, void* descriptor 
   notify(CUPTI_CB_DOMAIN_RESOURCE, id, &data);
 }
 
-CUresult cuCtxGetCurrent(CUcontext* context) { return *context = current, CUDA_SUCCESS; }
-CUresult cuCtxSetCurrent(CUcontext context) { return current = context, CUDA_SUCCESS; }
 CUresult cuDeviceGetPCIBusId(char* address, int, CUdevice) { return strcpy(address, "0000:17:00.0"), CUDA_SUCCESS; }
 
 CUresult cuCtxCreate(CUcontext* made, CUctxCreateParams*, unsigned, CUdevice) {
@@ -57,9 +52,9 @@ CUresult cuCtxSynchronize() {
 }
 
 CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
-  return call(API(cuStreamBeginCapture_v2, stream, mode), [&] { return captures++, begin_capture(stream, mode); });
+  return call(API(cuStreamBeginCapture_v2, stream, mode), [&] { return begin_capture(stream, mode); });
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
-  return call(API(cuStreamEndCapture, stream, graph), [&] { return captures--, end_capture(stream, graph); });
+  return call(API(cuStreamEndCapture, stream, graph), [&] { return end_capture(stream, graph); });
 }
