@@ -8,6 +8,7 @@ use gputrace_run_folder::Plan;
 
 use crate::agent_library;
 
+#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
 pub fn for_program(plan: &Plan, command: &[OsString], show: &dyn Fn(&Notice)) -> Result<Vec<(&'static str, OsString)>> {
     let agent = agent_library::unpack()?;
     let plan_json = serde_json::to_string(plan)
