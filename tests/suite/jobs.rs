@@ -79,14 +79,16 @@ fn waiting_is_followed_from_group_to_group_and_hosts_come_onto_one_clock() {
 }
 
 #[test]
-fn in_a_job_too_large_to_replay_whole_the_slow_rank_is_a_finding_with_its_gain() {
+fn in_a_job_too_large_to_replay_whole_the_slow_rank_is_a_finding_with_a_bound_on_its_gain() {
     let [even, slow] =
         [None, Some((21, Slowness::SlowerKernels))].map(|slow| record(&job([8, 3, 2], 1, slow)).report("job"));
     let step_ns = |report: &Value| report["steps"][0]["mean_ns"].as_f64().unwrap();
     let first = &slow["findings"][0];
     assert_eq!([&first["kind"], &first["rank"]], [&json!("slow_rank"), &json!(21)]);
     let share = first["gain_ns"].as_f64().unwrap() / (step_ns(&slow) - step_ns(&even));
-    assert!((0.8..1.25).contains(&share), "{share}");
+    // Half of the rank's lateness is hidden in the pipeline, which only a whole replay could know.
+    assert!((1.0..2.2).contains(&share), "{share}");
+    assert!(first["text"].as_str().unwrap().ends_with("it may gain less."), "{first}");
 }
 
 #[test]

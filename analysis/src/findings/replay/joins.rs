@@ -29,7 +29,8 @@ pub struct Joins {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Unseen {
     MoveWithTheOthers,
-    /// Those that a slow rank holds up are no longer waited for in collectives.
+    /// Those that a slow rank holds up are no longer waited for. That ends a pipeline's own waits too, so the gain is
+    /// an upper bound.
     CatchUp,
 }
 
@@ -146,8 +147,7 @@ fn meetings(trace: &Trace) -> impl Iterator<Item = (Vec<Member>, u64)> {
         for &part in parts {
             if has_place[part.rank as usize] {
                 members.extend(member(part));
-            } else if job.chains.held_up_by[part.rank as usize].is_some() && !job.kind(part).has_messages() {
-                // A pipeline's stages wait for each other even when none is slow.
+            } else if job.chains.held_up_by[part.rank as usize].is_some() {
                 unseen_wait_ns = unseen_wait_ns.min(job.wait_ns(part));
             }
         }

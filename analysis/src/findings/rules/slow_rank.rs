@@ -36,7 +36,9 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
         more => format!(" and {}", wording::counted(more as u64, "other slow rank")),
     };
     let (why, remedy) = reason(lateness::explain(job.trace, worst).first());
-    let text = format!("The other ranks wait for rank {}{host}{more}.{why}", slow[0].number);
+    let is_partial = job.trace.processes.iter().any(|process| process.timeline.parked.is_some());
+    let bound = if is_partial { " The job is too large to replay whole, so it may gain less." } else { "" };
+    let text = format!("The other ranks wait for rank {}{host}{more}.{why}{bound}", slow[0].number);
     Some(Finding {
         remedy: remedy.into(),
         gain_ns,
