@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
-use gputrace_core::{Config, DumpCondition, Error, Sampling};
+use gputrace_core::{CallSelection, Config, DumpCondition, Error, KindSelection, Sampling};
 
 use super::recording::library_path;
 use super::windows::{dump_condition, file_size, positive_time};
@@ -43,6 +43,18 @@ pub struct WatchArgs {
     #[arg(long, value_name = "N", default_value_t = Sampling::default().one_in, value_parser = value_parser!(u32).range(1..=1_000_000))]
     sample: u32,
 
+    /// Host events to record, as for record
+    ///
+    /// On NVIDIA, only -range counts outside a window. It leaves out all ranges.
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
+    trace: Option<CallSelection>,
+
+    /// GPU activities to record, as for record
+    ///
+    /// On NVIDIA, only -memory counts outside a window. It leaves out PyTorch's allocator.
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
+    kinds: Option<KindSelection>,
+
     #[command(flatten)]
     host: super::host::HostArgs,
 
@@ -58,6 +70,8 @@ pub struct WatchArgs {
 impl WatchArgs {
     pub fn config(&self) -> Result<Config, Error> {
         Ok(Config {
+            calls: self.trace.clone().unwrap_or_default(),
+            kinds: self.kinds.clone().unwrap_or_default(),
             sampling: Some(Sampling { one_in: self.sample }),
             ring: Some(self.ring),
             max_bytes: Some(self.max_size),
