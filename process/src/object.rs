@@ -107,8 +107,24 @@ impl<'a> Object<'a> {
     /// # Safety
     /// Each replacement has the signature of its symbol, does its job, and stays loaded.
     pub unsafe fn redirect_imports(&self, replacements: &[(&CStr, *const c_void)], maps: &Maps) -> usize {
+        // SAFETY: by the caller's promise.
+        unsafe { self.fill_slots(self.import_slots(replacements, false), maps) }
+    }
+
+    /// As [`Self::redirect_imports`], for functions that it defines itself and calls as if they were imports.
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn redirect_own_calls(&self, replacements: &[(&CStr, *const c_void)], maps: &Maps) -> usize {
+        // SAFETY: by the caller's promise.
+        unsafe { self.fill_slots(self.import_slots(replacements, true), maps) }
+    }
+
+    /// # Safety
+    /// Each pair is an import's slot, and a function that can stand in for that import.
+    unsafe fn fill_slots(&self, slots: Vec<(usize, usize)>, maps: &Maps) -> usize {
         let mut changed = 0;
-        for (slot, replacement) in self.import_slots(replacements) {
+        for (slot, replacement) in slots {
             // The loader seals these pages after relocating them. One not yet sealed is still another thread's dlopen's.
             let expected = if self.is_sealed(slot) { PROT_READ } else { PROT_READ | PROT_WRITE };
             let is_data = self.segment(slot).is_some_and(|segment| segment.p_flags & libc::PF_W != 0);
@@ -211,7 +227,7 @@ impl<'a> Object<'a> {
         [value, self.base.wrapping_add(value)].into_iter().find(|&address| self.contains(address))
     }
 
-    fn import_slots(&self, replacements: &[(&CStr, *const c_void)]) -> Vec<(usize, usize)> {
+    fn import_slots(&self, replacements: &[(&CStr, *const c_void)], are_own: bool) -> Vec<(usize, usize)> {
         let (Some(strings), Some(symbols)) = (self.dynamic_table(DT_STRTAB), self.dynamic_table(DT_SYMTAB)) else {
             return vec![];
         };
@@ -221,8 +237,8 @@ impl<'a> Object<'a> {
             }
             // SAFETY: the loader has already resolved this relocation through the same two tables.
             unsafe {
-                let entry =
-                    Some(&*(symbols as *const Elf64_Sym).add(info >> 32)).filter(|entry| entry.st_shndx == 0)?;
+                let entry = Some(&*(symbols as *const Elf64_Sym).add(info >> 32))
+                    .filter(|entry| (entry.st_shndx != 0) == are_own)?;
                 let name = (strings + entry.st_name as usize) as _;
                 let found = replacements.iter().find(|(symbol, _)| libc::strcmp(name, symbol.as_ptr()) == 0)?;
                 Some(found.1 as usize)

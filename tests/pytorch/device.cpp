@@ -14,9 +14,9 @@ extern "C" void launch_in_operators(void (*function)()) {
   at::addGlobalCallback(at::RecordFunctionCallback(start).scopes({at::RecordScope::FUNCTION}));
 }
 
-extern "C" bool has_callbacks() { return at::hasGlobalCallbacks(); }
+extern "C" bool is_followed() { return at::RecordFunction(at::RecordScope::USER_SCOPE).isActive(); }
 
-extern "C" bool slows_operators() { return at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION).has_value(); }
+extern "C" bool has_callbacks() { return at::hasGlobalCallbacks(); }
 
 static const c10::Device GPU(c10::DeviceType::CUDA, 0);
 static size_t allocated, reserved;

@@ -17,10 +17,11 @@ import torch  # noqa: E402
 from torch.profiler import record_function  # noqa: E402
 
 device = ctypes.CDLL(sys.argv[2])
-device.has_callbacks.restype = device.slows_operators.restype = ctypes.c_bool
-while not device.has_callbacks():
+device.has_callbacks.restype = device.is_followed.restype = ctypes.c_bool
+while not device.is_followed():
     time.sleep(0.01)
-assert not device.slows_operators()
+# Any would slow each autograd node, and some each operator.
+assert not device.has_callbacks()
 
 model = torch.nn.Linear(2, 2)
 optimizer = torch.optim.SGD(model.parameters())

@@ -25,6 +25,12 @@ impl<'a> PackedArgs<'a> {
         Self(buffer)
     }
 
+    /// From a buffer that [`Self::new`] has filled.
+    #[inline]
+    pub fn again(buffer: &'a [u8]) -> Self {
+        Self(buffer)
+    }
+
     /// Sets each in `args`. `None` if the bytes were cut or damaged.
     pub fn unpack_into(mut self, args: &mut Args) -> Option<()> {
         while !self.0.is_empty() {

@@ -1,17 +1,21 @@
 //! What the caching allocator has given out and what it has reserved, from its reports of each block.
-//!
-//! There are several of those for each kernel, so only the lowest, the highest and the last of each interval are kept.
 
 use std::sync::Mutex;
 
 use gputrace_core::pytorch::{self, out_of_memory};
-use gputrace_core::{ArgsOf, Event, HostEvent, Label, PackedArgs, Sinks, StackId, ThreadId, Timestamp, Value};
+use gputrace_core::{
+    ArgsOf, Event, HostEvent, Label, LossReason, PackedArgs, Sinks, StackId, ThreadId, Timestamp, Value,
+};
 use gputrace_process::guest::lock;
 
 use super::holders::{Holders, LineNames};
+use super::meter::{self, Interval, Meter};
 
 const MAX_DEVICES: usize = 128;
-const INTERVAL_NS: u64 = 2_000_000;
+/// The program may outlive the writer.
+const MAX_WAITING: usize = 1 << 16;
+
+static METERS: [Meter; MAX_DEVICES] = [const { Meter::new() }; MAX_DEVICES];
 
 /// What the allocator says of one block, or of a request that failed.
 #[derive(Clone, Copy)]
@@ -24,47 +28,59 @@ pub struct Report {
     pub reserved: u64,
 }
 
-#[derive(Clone, Copy)]
-struct Reading {
-    at: Timestamp,
-    allocated: u64,
-}
-
-struct Interval {
-    began: Timestamp,
-    lowest: Reading,
-    highest: Reading,
-    last: Reading,
-}
-
 #[derive(Default)]
 struct DeviceState {
-    interval: Option<Interval>,
-    reserved: Option<u64>,
-    /// When it was last used, if that was since the last flush.
-    used: Option<Timestamp>,
+    /// When the meter's interval began.
+    began: Option<Timestamp>,
+    /// The intervals before it that the writer has not taken, each with when it began.
+    ended: Vec<(Timestamp, Interval)>,
     holders: Holders,
+}
+
+/// What the trace has of a device.
+#[derive(Clone, Copy, Default)]
+struct Told {
+    /// The latest reading's interval, and its own cycles.
+    until: Option<(Timestamp, u64)>,
+    reserved: Option<u64>,
 }
 
 pub struct Allocator {
     /// The allocator holds a lock for the device anyway, so only the writer's flush ever competes for one of these.
     devices: Box<[Mutex<DeviceState>]>,
+    told: Mutex<[Told; MAX_DEVICES]>,
     /// `None` without `--stacks`.
     names: Option<Mutex<LineNames>>,
 }
 
+/// All that most reports need without `--stacks`. False if this one is for [`Allocator::note`].
+#[inline(always)]
+pub fn note_quickly(device: u32, allocated: u64, reserved: u64) -> bool {
+    METERS.get(device as usize).is_some_and(|meter| meter.note(meter::cycles(), allocated, reserved))
+}
+
 impl Allocator {
     pub fn new(names: Option<LineNames>) -> Self {
-        Self { devices: (0..MAX_DEVICES).map(|_| Mutex::default()).collect(), names: names.map(Mutex::new) }
+        Self {
+            devices: (0..MAX_DEVICES).map(|_| Mutex::default()).collect(),
+            told: Mutex::new([Told::default(); MAX_DEVICES]),
+            names: names.map(Mutex::new),
+        }
+    }
+
+    pub fn follows_blocks(&self) -> bool {
+        self.names.is_some()
     }
 
     #[inline]
     pub fn note(&self, sinks: &Sinks, report: Report, stack: Option<StackId>) {
         let Some(device) = self.devices.get(report.device as usize) else { return };
-        let at = sinks.clock.now();
         let device = &mut *lock(device);
-        device.note(sinks, at, report);
-        if self.names.is_some() {
+        if !note_quickly(report.device, report.allocated, report.reserved) {
+            device.begin_interval(sinks, report);
+        }
+        if self.follows_blocks() {
+            let at = sinks.clock.now();
             let bytes = report.bytes.unsigned_abs();
             if report.bytes > 0 {
                 device.holders.allocate(at, report.address, bytes, report.allocated, stack);
@@ -91,23 +107,26 @@ impl Allocator {
             sinks.collector.record(&Event::Host { thread: ThreadId::current(), at, what });
         }
         let device = &mut *lock(device);
-        device.note(sinks, at, report);
-        device.end_interval(sinks, report.device);
-        if self.names.is_some() {
+        device.begin_interval(sinks, report);
+        if self.follows_blocks() {
             device.holders.fail(at, report.allocated, stack);
         }
     }
 
     /// For the writer's thread.
     pub fn flush(&self, sinks: &Sinks) {
-        for (id, device) in (0..).zip(&self.devices) {
+        for ((id, device), told) in (0..).zip(&self.devices).zip(&mut *lock(&self.told)) {
             let mut device = lock(device);
-            let (Some(used), Some(reserved)) = (device.used.take(), device.reserved) else { continue };
-            device.end_interval(sinks, id);
-            let snapshots = if self.names.is_some() { device.holders.take() } else { Vec::new() };
+            let Some(began) = device.began else { continue };
+            let mut intervals = Vec::from_iter(device.ended.drain(..));
+            let open = METERS[id as usize].read();
+            if intervals.is_empty() && told.until == open.readings().last().map(|last| (began, last.cycles)) {
+                continue;
+            }
+            intervals.push((began, open));
+            let snapshots = if self.follows_blocks() { device.holders.take() } else { Vec::new() };
             drop(device);
-            // A window or a ring may lack its last change.
-            sample(sinks, id, pytorch::RESERVED, used, reserved);
+            told.tell(sinks, id, &intervals);
             if let Some(names) = &self.names {
                 for snapshot in &snapshots {
                     lock(names).record(sinks, id, snapshot);
@@ -118,36 +137,50 @@ impl Allocator {
 }
 
 impl DeviceState {
-    #[inline]
-    fn note(&mut self, sinks: &Sinks, at: Timestamp, report: Report) {
-        self.used = Some(at);
-        let reserves_anew = self.reserved.replace(report.reserved) != Some(report.reserved);
-        // A program that leaks may run far ahead of its GPU, with many steps in one interval.
-        if reserves_anew || self.interval.as_ref().is_some_and(|interval| at.since(interval.began) >= INTERVAL_NS) {
-            self.end_interval(sinks, report.device);
+    fn begin_interval(&mut self, sinks: &Sinks, report: Report) {
+        let meter = &METERS[report.device as usize];
+        let cycles = meter::cycles();
+        match self.began.replace(sinks.clock.now()) {
+            Some(_) if self.ended.len() == MAX_WAITING => sinks.collector.lost(LossReason::Counters, 1),
+            Some(began) => self.ended.push((began, meter.read())),
+            None => {}
         }
-        if reserves_anew {
-            sample(sinks, report.device, pytorch::RESERVED, at, report.reserved);
-        }
-        let now = Reading { at, allocated: report.allocated };
-        let interval = self.interval.get_or_insert(Interval { began: at, lowest: now, highest: now, last: now });
-        interval.last = now;
-        if now.allocated < interval.lowest.allocated {
-            interval.lowest = now;
-        } else if now.allocated > interval.highest.allocated {
-            interval.highest = now;
-        }
+        meter.begin(cycles, report.allocated, report.reserved);
     }
+}
 
-    #[cold]
-    fn end_interval(&mut self, sinks: &Sinks, device: u32) {
-        let Some(Interval { lowest, highest, last, .. }) = self.interval.take() else { return };
-        let mut readings = [lowest, highest, last];
-        readings.sort_by_key(|reading| reading.at);
-        for same in readings.chunk_by(|a, b| a.allocated == b.allocated) {
-            sample(sinks, device, pytorch::ALLOCATED, same[0].at, same[0].allocated);
+impl Told {
+    /// The first of the intervals may have been told in part.
+    fn tell(&mut self, sinks: &Sinks, device: u32, intervals: &[(Timestamp, Interval)]) {
+        let now = (meter::cycles(), sinks.clock.now());
+        let mut latest = None;
+        for (index, &(began, interval)) in intervals.iter().enumerate() {
+            if self.reserved.replace(interval.reserved) != Some(interval.reserved) {
+                sample(sinks, device, pytorch::RESERVED, began, interval.reserved);
+            }
+            let next = intervals.get(index + 1).map_or(now, |(at, next)| (next.began, *at));
+            for reading in interval.readings() {
+                if self.until.is_some_and(|(told, cycles)| told == began && reading.cycles <= cycles) {
+                    continue;
+                }
+                let at = time_between((interval.began, began), next, reading.cycles);
+                sample(sinks, device, pytorch::ALLOCATED, at, reading.allocated);
+                self.until = Some((began, reading.cycles));
+                latest = Some((at, interval.reserved));
+            }
+        }
+        // A window or a ring may lack its last change.
+        if let Some((at, reserved)) = latest {
+            sample(sinks, device, pytorch::RESERVED, at, reserved);
         }
     }
+}
+
+/// Each end is a count of cycles with its time. Whatever the counter does, the result lies between those.
+fn time_between(from: (u64, Timestamp), to: (u64, Timestamp), cycles: u64) -> Timestamp {
+    let whole = to.0.wrapping_sub(from.0).max(1);
+    let part = cycles.wrapping_sub(from.0).min(whole);
+    from.1.plus((u128::from(to.1.since(from.1)) * u128::from(part) / u128::from(whole)) as u64)
 }
 
 fn sample(sinks: &Sinks, device: u32, gauge: &str, at: Timestamp, bytes: u64) {

@@ -9,8 +9,8 @@ use gputrace_core::{Sinks, pytorch};
 use gputrace_process::guest::{self, ProcessLocal};
 use gputrace_process::loaded::{self, Maps};
 
-use super::allocator::{Allocator, Report};
-use super::discovery::PYTHON_LIBRARY;
+use super::allocator::{self, Allocator, Report};
+use super::discovery::{MAIN_LIBRARY, PYTHON_LIBRARY};
 use super::layout::{GPU_DEVICE_TYPES, SCOPE_BACKWARD, SCOPE_OPERATOR, SCOPE_USER};
 use super::operators::Operators;
 use super::ranges;
@@ -27,6 +27,7 @@ pub struct Recording {
     pub sinks: Sinks,
     pub takes_ranges: bool,
     pub takes_shapes: bool,
+    pub takes_memory: bool,
     pub allocator: Allocator,
     /// `None` without `--stacks` or `--shapes`.
     pub operators: Option<Operators>,
@@ -36,23 +37,34 @@ impl Recording {
     /// Call once in a process and its forked children.
     pub fn install(&self) {
         let torch = self.torch;
-        if self.takes_ranges {
+        // Any global callback has the autograd engine copy the list of them twice for each node.
+        let joins_ranges = self.takes_ranges && redirect_constructor();
+        if self.takes_ranges && !joins_ranges {
             torch.add_callback(SCOPE_USER, Pair(start_range, end), false);
         }
         if self.operators.is_some() {
             torch.add_callback(SCOPE_OPERATOR, Pair(start_operator, end), self.takes_shapes);
             torch.add_callback(SCOPE_BACKWARD, Pair(start_node, end), false);
         }
-        let reports = [(sys::REPORT_USAGE, report_usage as *const _), (sys::REPORT_FAILURE, report_failure as _)];
+        let mut imports = Vec::new();
+        if self.takes_memory {
+            let report = if self.allocator.follows_blocks() { report_block as *const _ } else { report_usage as _ };
+            imports.extend([(sys::REPORT_USAGE, report), (sys::REPORT_FAILURE, report_failure as _)]);
+        }
+        if joins_ranges {
+            imports.push((sys::CONSTRUCT, construct::<true, false> as _));
+        }
+        let with_regions =
+            if joins_ranges { construct::<true, true> as *const _ } else { construct::<false, true> as _ };
         let maps = Maps::default();
         loaded::for_each_relocated(&mut |object| {
             // SAFETY: each has the signature of its symbol, and does that one's job too.
             unsafe {
-                object.redirect_imports(&reports, &maps);
+                object.redirect_imports(&imports, &maps);
                 // A compiled region counts as an operator, and a callback for those would slow them all. But only this
                 // library makes the regions, and it makes few other operators in that way.
                 if self.takes_ranges && self.operators.is_none() && object.path().ends_with(PYTHON_LIBRARY) {
-                    object.redirect_imports(&[(sys::CONSTRUCT, construct as _)], &maps);
+                    object.redirect_imports(&[(sys::CONSTRUCT, with_regions)], &maps);
                 }
             }
         });
@@ -66,6 +78,24 @@ impl Recording {
     fn python_stack(&self) -> Option<gputrace_core::StackId> {
         self.operators.as_ref()?.take_python_stack()
     }
+}
+
+/// For the library that defines it, and for those that are loaded later. False in a build that binds its own calls
+/// when it is linked.
+fn redirect_constructor() -> bool {
+    let maps = &Maps::default();
+    let ours = construct::<true, false> as *const c_void;
+    let mut is_redirected = false;
+    loaded::for_each_relocated(&mut |object| {
+        // SAFETY: ours has the constructor's signature, and does its job too.
+        unsafe {
+            if object.path().ends_with(MAIN_LIBRARY) && object.redirect_own_calls(&[(sys::CONSTRUCT, ours)], maps) > 0 {
+                object.redirect_functions(&|name| (name == sys::CONSTRUCT).then_some(ours as usize), maps);
+                is_redirected = true;
+            }
+        }
+    });
+    is_redirected
 }
 
 #[inline]
@@ -110,15 +140,32 @@ extern "C" fn end(function: RecordFunction, context: *mut c_void) {
     });
 }
 
-extern "C-unwind" fn construct(function: RecordFunction, scope: u8) {
-    let more = if scope == SCOPE_OPERATOR { Some(Pair(start_operator, end)) } else { None };
-    if let Some(torch) = LIBRARY.get() {
-        // SAFETY: this stands in for the constructor.
-        unsafe { torch.construct(function, scope, more) };
+/// Stands in for the constructor of a range or an operator, and gives those that are chosen our callback.
+extern "C-unwind" fn construct<const RANGES: bool, const OPERATORS: bool>(function: RecordFunction, scope: u8) {
+    let Some(torch) = LIBRARY.get() else { return };
+    // SAFETY: the arguments are the constructor's.
+    unsafe {
+        match scope {
+            SCOPE_USER if RANGES => torch.construct_observed(function, scope, Pair(start_range, end)),
+            SCOPE_OPERATOR if OPERATORS => torch.construct_observed(function, scope, Pair(start_operator, end)),
+            _ => (torch.construct)(function, scope),
+        }
     }
 }
 
 extern "C-unwind" fn report_usage(address: usize, bytes: i64, allocated: usize, reserved: usize, device: Device) {
+    if GPU_DEVICE_TYPES.contains(&device.kind)
+        && !allocator::note_quickly(device.index as u32, allocated as u64, reserved as u64)
+    {
+        std::hint::cold_path();
+        report_block(address, bytes, allocated, reserved, device);
+    } else if let Some(torch) = LIBRARY.get() {
+        (torch.report_usage)(address, bytes, allocated, reserved, device);
+    }
+}
+
+#[inline(never)]
+extern "C-unwind" fn report_block(address: usize, bytes: i64, allocated: usize, reserved: usize, device: Device) {
     on_gpu(device, address, bytes, [allocated, reserved], |recording, report| {
         let stack = if bytes > 0 { recording.python_stack() } else { None };
         recording.allocator.note(&recording.sinks, report, stack);

@@ -11,7 +11,7 @@ use super::layout::{Layout, MINORS};
 use super::sys::{Library, WITH_OLD_STRINGS};
 
 pub const PYTHON_LIBRARY: &str = "libtorch_python.so";
-const MAIN_LIBRARY: &str = "libtorch_cpu.so";
+pub const MAIN_LIBRARY: &str = "libtorch_cpu.so";
 
 /// `None` if there is none. It waits until another thread has finished loading it.
 pub fn find() -> Option<Result<Library>> {

@@ -11,6 +11,7 @@ mod forward;
 mod holders;
 mod inputs;
 mod layout;
+mod meter;
 mod operators;
 mod ranges;
 mod sys;
@@ -34,6 +35,7 @@ pub struct Follower {
     sinks: Sinks,
     takes_ranges: bool,
     takes_shapes: bool,
+    takes_memory: bool,
     capturer: Option<Capturer>,
     /// Set while a thread looks, and for good once there is no more need to.
     is_settled: AtomicBool,
@@ -43,12 +45,13 @@ pub struct Follower {
 impl Follower {
     pub fn new(config: &Config, sinks: &Sinks, capturer: Option<Capturer>) -> Self {
         let takes_ranges = config.calls.ranges();
-        let is_wanted =
-            takes_ranges || config.shapes || capturer.is_some() || config.kinds.contains(ActivityKind::Memory);
+        let takes_memory = config.kinds.contains(ActivityKind::Memory);
+        let is_wanted = takes_ranges || takes_memory || config.shapes || capturer.is_some();
         Self {
             sinks: sinks.clone(),
             takes_ranges,
             takes_shapes: config.shapes,
+            takes_memory,
             capturer,
             is_settled: AtomicBool::new(!is_wanted),
             load_count: AtomicU64::new(0),
@@ -100,6 +103,7 @@ impl Follower {
                 sinks: self.sinks.clone(),
                 takes_ranges: self.takes_ranges,
                 takes_shapes: self.takes_shapes,
+                takes_memory: self.takes_memory,
                 allocator: Allocator::new(self.capturer.clone().map(Catalog::new).map(LineNames::new)),
                 operators: follows_operators.then(|| Operators::new(torch, self.capturer.clone(), self.takes_shapes)),
             }

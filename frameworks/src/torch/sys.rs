@@ -80,6 +80,8 @@ macro_rules! library {
 library! {
     add_callback = c"_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE" => extern "C" fn(Callback) -> u64;
     step_callbacks = c"_ZN2at16getStepCallbacksENS_11RecordScopeE" => unsafe extern "C-unwind" fn(*mut StepCallbacks, u8);
+    is_enabled = c"_ZN2at23isRecordFunctionEnabledEv" => extern "C" fn() -> bool;
+    pub construct = CONSTRUCT => unsafe extern "C-unwind" fn(RecordFunction, u8);
     construct_with = c"_ZN2at14RecordFunctionC1EONS_13StepCallbacksE"
         => unsafe extern "C-unwind" fn(RecordFunction, *mut StepCallbacks);
     name = c"_ZNK2at14RecordFunction4nameEv" => extern "C" fn(RecordFunction) -> *const c_char;
@@ -114,13 +116,14 @@ impl Library {
     ///
     /// # Safety
     /// `function` is the memory that was given to that constructor.
-    pub unsafe fn construct(&self, function: RecordFunction, scope: u8, more: Option<Pair>) {
+    #[inline(never)]
+    pub unsafe fn construct_observed(&self, function: RecordFunction, scope: u8, pair: Pair) {
         let mut place = MaybeUninit::<StepCallbacks>::uninit();
         let callbacks = place.as_mut_ptr();
         // SAFETY: the first call fills it in place. The last takes over anything that it owns.
         unsafe {
             (self.step_callbacks)(callbacks, scope);
-            if let Some(pair) = more.filter(|_| (*callbacks).len < (*callbacks).capacity) {
+            if (self.is_enabled)() && (*callbacks).len < (*callbacks).capacity {
                 let first = (*callbacks).pairs;
                 first.copy_to(first.add(1), (*callbacks).len as usize);
                 first.write(pair);
