@@ -42,6 +42,8 @@ pub struct Lateness {
 #[derive(Default)]
 struct Profile {
     idle_ns: u64,
+    /// The part of that before the next work was launched.
+    starved_ns: u64,
     has_launches: bool,
     /// What the host did while the GPU stood idle.
     causes: BTreeMap<Cause, u64>,
@@ -73,21 +75,20 @@ pub fn explain(trace: &Trace, straggler: &Straggler) -> Vec<Lateness> {
         kernel: parts.iter().max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| (*name).clone()),
     };
     let mut reasons = vec![of_kernels(LatenessKind::SlowerKernels, slower), of_kernels(LatenessKind::MoreWork, more)];
-    let ns = own.idle_ns.saturating_sub(peers.idle_ns);
     // A file may have been cut down to its collectives, and then the time between them is not idle.
     if !own.work.is_empty() || own.has_launches {
-        reasons.push(Lateness {
-            kind: LatenessKind::Host,
-            ns,
-            cause: host_cause(own.causes, peers.causes),
-            kernel: None,
-        });
+        // The peer's GPU may have idled too, with its work queued.
+        let ns = own.idle_ns.saturating_sub(peers.idle_ns).max(own.starved_ns.saturating_sub(peers.starved_ns));
+        let cause = host_cause(own.causes, peers.causes);
+        reasons.push(Lateness { kind: LatenessKind::Host, ns, cause, kernel: None });
     }
     reasons.sort_by_key(|reason| Reverse(reason.ns));
-    reasons.retain(|reason| reason.ns > straggler.late_ns / LEAST_PART);
+    let mut unexplained_ns = straggler.late_ns;
     for reason in &mut reasons {
-        reason.ns = reason.ns.min(straggler.late_ns);
+        reason.ns = reason.ns.min(unexplained_ns);
+        unexplained_ns -= reason.ns;
     }
+    reasons.retain(|reason| reason.ns > straggler.late_ns / LEAST_PART);
     reasons
 }
 
@@ -134,6 +135,7 @@ impl Profile {
             if index >= first {
                 stats::add(&mut self.idle_ns, op.start.saturating_sub(busy_until));
                 let launched = op.launched().unwrap_or(op.start).clamp(busy_until.min(op.start), op.start);
+                stats::add(&mut self.starved_ns, launched.saturating_sub(busy_until));
                 *causes.entry(CauseKey::plain(CauseKind::Queued)).or_default() += op.start - launched;
                 if let Some(thread) = site.thread.map(|thread| host.thread(thread)) {
                     thread.divide(busy_until, launched, &mut |span, sample, ns| {
