@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::HashSet;
 
+use crate::job::Awaited;
 use crate::timeline::{ParkingFile, ProcessTimeline};
 use crate::trace::{ProcessTrace, Trace};
 
@@ -14,6 +15,8 @@ const FEW_PROCESSES: usize = 4;
 const MOST_EVENTS: usize = 16_000_000;
 /// Then so many are looked at together, for the findings and for why a rank is late.
 const PROCESSES_IN_FOCUS: usize = 16;
+/// Or up to so many, if the worst slow rank's gain needs them.
+const MOST_IN_FOCUS: usize = 64;
 
 pub struct LargeJob {
     /// The range that is a step.
@@ -57,23 +60,10 @@ impl LargeJob {
 }
 
 impl Trace {
-    /// Keeps the slow ranks at hand, each with its peer, and then the first of the others.
+    /// Keeps a few timelines at hand, and parks the others.
     pub(crate) fn focus_on_stragglers(&mut self) {
         let Some(large) = self.large_job.as_ref().filter(|large| large.is_large()) else { return };
-        let compared = self.job.chains.stragglers.iter().flat_map(|straggler| [straggler.index, straggler.peer]);
-        let wanted =
-            compared.flat_map(|rank| self.job.rank(rank).captures.keys()).filter_map(|&key| self.place_of(key));
-        let others = (0..self.processes.len()).filter(|&place| self.processes[place].timeline.op_count() > 0);
-        let mut chosen = HashSet::default();
-        let mut all_events = 0;
-        for place in wanted.chain(others) {
-            if chosen.len() >= PROCESSES_IN_FOCUS || chosen.len() >= FEW_PROCESSES && all_events > MOST_EVENTS {
-                break;
-            }
-            if chosen.insert(place) {
-                all_events += events(&self.processes[place].timeline);
-            }
-        }
+        let chosen = self.choose_focus();
         for (place, process) in self.processes.iter_mut().enumerate() {
             if !chosen.contains(&place) {
                 large.file.park(&mut process.timeline);
@@ -81,5 +71,46 @@ impl Trace {
                 self.verdict.add_gap(gap);
             }
         }
+    }
+
+    /// The slow ranks with their peers, or else the first processes: as many as fit with the ranks that they wait for.
+    fn choose_focus(&self) -> HashSet<usize> {
+        let job = &self.job;
+        let mut wanted = Vec::from_iter(job.chains.stragglers.iter().map(|slow| [slow.index, slow.peer]));
+        if wanted.is_empty() {
+            wanted.extend((0..job.ranks.len() as u32).map(|rank| [rank; 2]));
+        }
+        let mut awaited = Awaited::new(job);
+        let mut ranks = Vec::new();
+        let mut chosen = HashSet::default();
+        for pair in wanted {
+            for rank in pair {
+                if !ranks.contains(&rank) {
+                    ranks.push(rank);
+                }
+            }
+            awaited.add_to(&mut ranks, MOST_IN_FOCUS);
+            let captures = ranks.iter().flat_map(|&rank| job.rank(rank).captures.keys());
+            let places = HashSet::from_iter(captures.filter_map(|&key| self.place_of(key)).take(MOST_IN_FOCUS));
+            let is_needed = chosen.is_empty() && !job.chains.stragglers.is_empty();
+            if !is_needed && !self.fit_in_focus(&places) {
+                break;
+            }
+            chosen = places;
+        }
+        if job.chains.stragglers.is_empty() {
+            for place in (0..self.processes.len()).filter(|&place| self.processes[place].timeline.op_count() > 0) {
+                if chosen.insert(place) && !self.fit_in_focus(&chosen) {
+                    chosen.remove(&place);
+                    break;
+                }
+            }
+        }
+        chosen
+    }
+
+    fn fit_in_focus(&self, places: &HashSet<usize>) -> bool {
+        let all_events: usize = places.iter().map(|&place| events(&self.processes[place].timeline)).sum();
+        places.len() <= FEW_PROCESSES || places.len() <= PROCESSES_IN_FOCUS && all_events <= MOST_EVENTS
     }
 }

@@ -58,6 +58,8 @@ pub fn ranks(job: &JobReport, view: &View) -> Vec<String> {
     }
     if job.ranks.len() > 1 && job.groups.is_empty() {
         lines.push("  who waits for whom is unknown: no collective was found on two ranks".into());
+    } else if job.ranks.len() > 1 && !job.absent_ranks.is_empty() {
+        lines.push("  the waiting for ranks that have no trace is unknown, and one of them may be slow".into());
     }
     lines
 }
@@ -122,10 +124,12 @@ pub fn collectives(job: &JobReport, view: &View, usually: usize) -> Vec<String> 
     let headings = ["total", "waiting", "transfer", "count", "size", "bus GB/s", "collective"];
     view.first_rows(&headings, &rows, usually, |row| {
         let least = row.bus_gb_per_s_with_waits.map(|speed| format!("≥ {speed:.2}"));
+        let at_most = if row.bus_gb_per_s.is_none() && least.is_some() { "≤ " } else { "" };
+        let transfer_ns = row.total_ns.zip(row.wait_ns).filter(|_| row.graph.is_none()).map(|(all, ns)| all - ns);
         let cells = [
             row.total_ns.map(duration),
             row.wait_ns.map(duration),
-            row.total_ns.zip(row.wait_ns).filter(|_| row.graph.is_none()).map(|(all, ns)| duration(all - ns)),
+            transfer_ns.map(|ns| format!("{at_most}{}", duration(ns))),
             row.bytes.map(bytes),
             row.bus_gb_per_s.map(|speed| format!("{speed:.2}")).or(least),
         ];

@@ -79,16 +79,54 @@ fn waiting_is_followed_from_group_to_group_and_hosts_come_onto_one_clock() {
 }
 
 #[test]
-fn in_a_job_too_large_to_replay_whole_the_slow_rank_is_a_finding_with_a_bound_on_its_gain() {
-    let [even, slow] =
-        [None, Some((21, Slowness::SlowerKernels))].map(|slow| record(&job([8, 3, 2], 1, slow)).report("job"));
-    let step_ns = |report: &Value| report["steps"][0]["mean_ns"].as_f64().unwrap();
-    let first = &slow["findings"][0];
-    assert_eq!([&first["kind"], &first["rank"]], [&json!("slow_rank"), &json!(21)]);
-    let share = first["gain_ns"].as_f64().unwrap() / (step_ns(&slow) - step_ns(&even));
-    // Half of the rank's lateness is hidden in the pipeline, which only a whole replay could know.
-    assert!((1.0..2.2).contains(&share), "{share}");
-    assert!(first["text"].as_str().unwrap().ends_with("it may gain less."), "{first}");
+fn ranks_that_wait_for_one_with_no_trace_are_not_slow() {
+    for (shape, seed) in [[2, 2, 4], [1, 4, 3], [4, 2, 2]].into_iter().cycle().zip(0..3 * seeds()) {
+        let mut rng = Rng::with_seed(seed);
+        let size = job(shape, seed, None).ranks();
+        let stage = size / shape[2];
+        for slow in [None, Some(rng.u32(..stage)), Some(rng.u32(size - stage..size))] {
+            let planted = job(shape, seed, slow.map(|rank| (rank, Slowness::SlowerKernels)));
+            let sandbox = record(&planted);
+            let named = |ranks: &[u32]| {
+                let files = Vec::from_iter(ranks.iter().map(|rank| format!("job/{rank}.pftrace")));
+                column(&sandbox.report(&files.join(" "))["stragglers"], "rank")
+            };
+            // Whole stages are missing, at either end, and the slow rank has its peers if it has a trace.
+            for present in (1..shape[2]).flat_map(|cut| [0..cut * stage, cut * stage..size]) {
+                let expected = json!(Vec::from_iter(slow.filter(|rank| present.contains(rank))));
+                assert_eq!(named(&Vec::from_iter(present.clone())), expected, "{present:?} of {planted:?}");
+            }
+            let all_but_it = Vec::from_iter((0..size).filter(|&rank| Some(rank) != slow));
+            let any_half = Vec::from_iter((0..size).filter(|&rank| rank == 0 || rng.bool()));
+            for present in [all_but_it, any_half] {
+                let found = named(&present);
+                assert!(found == json!([]) || found == json!([slow]), "{found} among {present:?} of {planted:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn with_a_member_absent_the_bandwidth_is_only_a_bound() {
+    let sandbox = record(&job([4, 1, 1], 1, Some((3, Slowness::SlowerKernels))));
+    assert_eq!(sandbox.report("job/[0-2].pftrace")["collectives"][0]["bus_gb_per_s"], json!(null));
+    sandbox.run("report job/[0-2].pftrace --by collective").prints("≥ ").prints("one of them may be slow");
+}
+
+#[test]
+fn in_a_job_too_large_to_replay_whole_the_slow_ranks_gain_is_still_right() {
+    for (shape, seed) in [[8, 3, 2], [1, 9, 4], [3, 3, 4]].into_iter().cycle().zip(0..3 * seeds()) {
+        let step_ns = |report: &Value| report["steps"][0]["mean_ns"].as_f64().unwrap();
+        let even = job(shape, seed, None);
+        let slowness = if seed % 2 == 0 { Slowness::SlowerKernels } else { Slowness::Host };
+        let rank = Rng::with_seed(seed).u32(..even.ranks());
+        let planted = job(shape, seed, Some((rank, slowness)));
+        let [even, slow] = [even, planted].map(|job| record(&job).report("job"));
+        let first = &slow["findings"][0];
+        assert_eq!([&first["kind"], &first["rank"]], [&json!("slow_rank"), &json!(rank)], "{planted:?}");
+        let share = first["gain_ns"].as_f64().unwrap() / (step_ns(&slow) - step_ns(&even));
+        assert!((0.85..1.15).contains(&share), "{share} of the truth in {planted:?}");
+    }
 }
 
 #[test]

@@ -16,7 +16,7 @@ impl Trace {
     pub fn findings(&self) -> Vec<Finding> {
         let job = Job::new(self);
         let mut findings = Vec::from_iter(rules::ALL.iter().flat_map(|rule| rule(&job)));
-        rules::fold_into_slow_rank(&mut findings);
+        rules::fold_into_slow_rank(&job, &mut findings);
         for finding in &mut findings {
             finding.at_ns = finding.at.since(self.began);
         }

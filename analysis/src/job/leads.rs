@@ -3,6 +3,11 @@
 //! Between two meetings, the same time passes for all of a group's ranks. Each spends it on its own work or on waiting,
 //! in this group or in any other. So a rank that only passes a delay on has waited as long as its peers, and a slow one
 //! has waited less: by its *lead*.
+//!
+//! Waiting for a rank that has no trace cannot be told from transfer. So a lead counts only as far as the rank has not
+//! spent longer than its peer in what seems to be transfer.
+
+use foldhash::HashMap;
 
 use super::matching::{Channel, Part};
 use super::ranks::Rank;
@@ -85,6 +90,12 @@ fn add_leads(ranks: &[Rank], channel: &Channel, index: usize, leads: &mut Vec<Le
     }));
     let stretches = Vec::from_iter((0..count).map(|stretch| Sorted::new(waits.iter().map(|own| own[stretch]))));
     let totals = Sorted::new(waits.iter().map(|own| stats::sum(own.iter().copied())));
+    let compared = |rank| [steady[0], steady[steady.len() - 1]].map(|parts| part_of(parts, rank).call);
+    let transfer_ns = |&rank: &u32| {
+        let [first, last] = compared(rank).map(|call| call as usize);
+        (rank, ranks[rank as usize].transfer_ns(first + 1..last + 1))
+    };
+    let transfers_ns = HashMap::from_iter(members.iter().map(transfer_ns));
     let mut times_last = vec![0; members.len()];
     if steady.len() < FEW_MEETINGS && !channel.has_messages {
         for last in steady.iter().filter_map(|parts| last_to_arrive(ranks, parts)) {
@@ -96,8 +107,8 @@ fn add_leads(ranks: &[Rank], channel: &Channel, index: usize, leads: &mut Vec<Le
     for (member, &rank) in members.iter().enumerate() {
         let terms =
             stretches.iter().zip(&waits[member]).map(|(all, &own)| all.usual_besides(member).0 as f64 - own as f64);
-        let sum: f64 = terms.clone().sum();
         let peer = members[totals.usual_besides(member).1];
+        let sum = terms.clone().sum::<f64>() - transfers_ns[&rank].saturating_sub(transfers_ns[&peer]) as f64;
         let doubt_ns = if channel.has_messages { 0 } else { doubt_ns(ranks, steady, rank, peer) };
         leads.push(Lead {
             rank,
@@ -105,8 +116,7 @@ fn add_leads(ranks: &[Rank], channel: &Channel, index: usize, leads: &mut Vec<Le
             peer,
             ns: sum as u64,
             is_real: false,
-            calls: [rank, peer]
-                .map(|rank| [steady[0], steady[steady.len() - 1]].map(|parts| part_of(parts, rank).call)),
+            calls: [rank, peer].map(compared),
             sure_ns: sum - terms.clone().fold(0.0, f64::max) - doubt_ns as f64,
             noise_ns: (2.0 * terms.map(|term| term.max(0.0).powi(2)).sum::<f64>()).sqrt(),
             is_mostly_last: is_mostly_last(times_last[member], steady.len(), members.len()),
@@ -124,7 +134,7 @@ fn period(ranks: &[Rank], meetings: &[&[Part]], rank: u32) -> usize {
 
 /// The ranks that were traced for most of the channel's meetings, and in order those that all of them were in.
 fn common_meetings<'a>(ranks: &[Rank], channel: &'a Channel) -> (Vec<u32>, Vec<&'a [Part]>) {
-    let mut counts = foldhash::HashMap::<u32, usize>::default();
+    let mut counts = HashMap::<u32, usize>::default();
     for part in channel.meetings().flatten() {
         *counts.entry(part.rank).or_default() += 1;
     }

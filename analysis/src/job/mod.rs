@@ -1,5 +1,6 @@
 //! A job's ranks, and how they waited for each other. It needs only their communication kernels.
 
+mod awaited;
 mod by_time;
 mod calls;
 mod communicators;
@@ -13,6 +14,7 @@ mod waits;
 
 use gputrace_core::Process;
 
+pub use awaited::Awaited;
 pub use calls::{Call, CallKind, CallLog};
 pub use communicators::{Communicator, Communicators};
 pub use group_facts::GroupFacts;

@@ -48,6 +48,12 @@ impl Rank {
         crate::stats::sum(calls.filter_map(|call| self.wait_ns(call)))
     }
 
+    /// All the time in those calls that is not known to be waiting.
+    pub fn transfer_ns(&self, calls: std::ops::Range<usize>) -> u64 {
+        let rest_ns = |call: usize| self.calls.all[call].duration_ns() - self.wait_ns(call).unwrap_or(0);
+        crate::stats::sum(calls.map(rest_ns))
+    }
+
     pub fn is_steady(&self, call: Call) -> bool {
         call.start >= self.captures[&self.calls.kind(call).process]
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use gputrace_core::{CallClass, Direction, ThreadId};
+use gputrace_core::{CallClass, Category, Direction, ThreadId};
 
 use super::graph::{Graph, NodeId};
 use super::host_events::{self, Event, Lanes, WAKE_UP_NS};
@@ -245,7 +245,8 @@ impl<'m, 'a> Series<'m, 'a> {
         let site = process.timeline.site(op);
         let mut node = self.streams.start(graph, op, site.queue, launch);
         let mut arrival = None;
-        if site.class == OpClass::Communication {
+        // A replay that is timed whole stands for the collectives in it.
+        if site.class == OpClass::Communication || site.category == Category::Graph {
             let edge = graph.edge(node, 0);
             node = graph.node();
             arrival = Some(Arrival { edge, node });

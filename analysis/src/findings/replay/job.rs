@@ -4,7 +4,7 @@ use foldhash::HashSet;
 
 use super::builder;
 use super::graph::{Cuts, NodeId};
-use super::joins::{Joins, Unseen};
+use super::joins::Joins;
 use super::model::Model;
 use crate::trace::{ProcessTrace, Trace};
 
@@ -69,17 +69,12 @@ impl<'a> Job<'a> {
 
     /// What the cuts gain, if that is worth telling and does not come from one odd step.
     pub fn gain(&self, cut: impl FnMut(&Model<'_>, &mut Cuts)) -> Option<Gain> {
-        self.replay(cut, true, Unseen::MoveWithTheOthers)
-    }
-
-    /// For cuts that take the slow ranks out. In a large job their delay also comes by ranks that are not replayed.
-    pub fn gain_without_slow_ranks(&self, cut: impl FnMut(&Model<'_>, &mut Cuts)) -> Option<Gain> {
-        self.replay(cut, true, Unseen::CatchUp)
+        self.replay(cut, true)
     }
 
     /// For a cause that is no noise even if it comes only once.
     pub fn gain_however_rare(&self, cut: impl FnMut(&Model<'_>, &mut Cuts)) -> Option<Gain> {
-        self.replay(cut, false, Unseen::MoveWithTheOthers)
+        self.replay(cut, false)
     }
 
     /// The model in which a cause is largest for each step, and its instances there.
@@ -94,14 +89,14 @@ impl<'a> Job<'a> {
     }
 
     /// Ranks that keep in step all gain the same. Of those that do not, this takes the one that gains most.
-    fn replay(&self, mut cut: impl FnMut(&Model<'_>, &mut Cuts), must_recur: bool, unseen: Unseen) -> Option<Gain> {
+    fn replay(&self, mut cut: impl FnMut(&Model<'_>, &mut Cuts), must_recur: bool) -> Option<Gain> {
         let mut cuts = Vec::new();
         for model in &self.models {
             let mut own = model.graph.no_cuts();
             cut(model, &mut own);
             cuts.push(own);
         }
-        let shifts = self.joins.replay(&self.models, &cuts, unseen);
+        let shifts = self.joins.replay(&self.models, &cuts);
         let mut gains = Vec::new();
         for (index, (model, shifts)) in self.models.iter().zip(&shifts).enumerate() {
             if !self.sets_pace[index] {

@@ -1,4 +1,5 @@
-//! Replays the ranks together: a collective goes on when its last member has come.
+//! Replays the ranks together: a collective goes on when its last member has come. Members that are not replayed move
+//! with the last of those that are.
 
 use foldhash::HashMap;
 use gputrace_core::Queue;
@@ -21,22 +22,12 @@ pub struct Joins {
     /// For each model, in the order of its nodes.
     seats: Vec<Vec<Seat>>,
     sizes: Vec<u32>,
-    /// For each join, the least wait of the members that are not replayed, and that a slow rank holds up.
-    unseen_waits_ns: Vec<u64>,
-}
-
-/// What becomes of the ranks of a large job that are not replayed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unseen {
-    MoveWithTheOthers,
-    /// Those that a slow rank holds up are no longer waited for. That ends a pipeline's own waits too, so the gain is
-    /// an upper bound.
-    CatchUp,
 }
 
 /// A collective in one replay.
 #[derive(Clone, Copy)]
 struct Meeting {
+    size: u32,
     missing: u32,
     earliest: u64,
     least_wait_ns: u64,
@@ -54,7 +45,7 @@ impl Joins {
             }
         }
         let mut joins = Self { seats: vec![Vec::new(); models.len()], ..Self::default() };
-        for (members, unseen_wait_ns) in meetings(trace) {
+        for members in meetings(trace) {
             let mut size = 0;
             for member in members {
                 let Some(&(model, run, arrival)) = runs.get(&member.kernel) else { continue };
@@ -65,7 +56,6 @@ impl Joins {
             }
             if size > 0 {
                 joins.sizes.push(size);
-                joins.unseen_waits_ns.push(unseen_wait_ns);
             }
         }
         for seats in &mut joins.seats {
@@ -82,12 +72,9 @@ impl Joins {
     }
 
     /// Every node's shift, for each model. Each runs until it needs another.
-    pub fn replay(&self, models: &[Model<'_>], cuts: &[Cuts], unseen: Unseen) -> Vec<Vec<u64>> {
-        let mut meetings = Vec::new();
-        for (&missing, &unseen_wait_ns) in self.sizes.iter().zip(&self.unseen_waits_ns) {
-            let least_wait_ns = if unseen == Unseen::CatchUp { unseen_wait_ns } else { u64::MAX };
-            meetings.push(Meeting { missing, earliest: u64::MAX, least_wait_ns });
-        }
+    pub fn replay(&self, models: &[Model<'_>], cuts: &[Cuts]) -> Vec<Vec<u64>> {
+        let meeting = |&size| Meeting { size, missing: size, earliest: u64::MAX, least_wait_ns: u64::MAX };
+        let mut meetings = Vec::from_iter(self.sizes.iter().map(meeting));
         let mut shifts = vec![Vec::new(); models.len()];
         let mut rest = Vec::from_iter(self.seats.iter().map(Vec::as_slice));
         let mut is_deadlocked = false;
@@ -127,8 +114,8 @@ struct Member {
     wait_ns: u64,
 }
 
-/// The members whose timelines are at hand, and the least wait of the others that a slow rank holds up.
-fn meetings(trace: &Trace) -> impl Iterator<Item = (Vec<Member>, u64)> {
+/// The members whose timelines are at hand.
+fn meetings(trace: &Trace) -> impl Iterator<Item = Vec<Member>> {
     let job = &trace.job;
     let at_hand = trace.processes.iter().enumerate().filter(|(_, process)| !process.timeline.ops.is_empty());
     let places = HashMap::from_iter(at_hand.map(|(place, process)| (process.info.process.key, place)));
@@ -142,16 +129,7 @@ fn meetings(trace: &Trace) -> impl Iterator<Item = (Vec<Member>, u64)> {
         })
     };
     job.meetings().map(move |parts| {
-        let mut members = Vec::new();
-        let mut unseen_wait_ns = u64::MAX;
-        for &part in parts {
-            if has_place[part.rank as usize] {
-                members.extend(member(part));
-            } else if job.chains.held_up_by[part.rank as usize].is_some() {
-                unseen_wait_ns = unseen_wait_ns.min(job.wait_ns(part));
-            }
-        }
-        (members, unseen_wait_ns)
+        parts.iter().filter(|part| has_place[part.rank as usize]).filter_map(|&part| member(part)).collect()
     })
 }
 
@@ -164,12 +142,13 @@ fn arrive(seats: &[Seat], shift: u64, meetings: &mut [Meeting]) {
     }
 }
 
-/// `None` if nobody's arrival counts.
+/// `None` if it meets nobody who is replayed, or nobody's arrival counts.
 fn leave(seats: &[Seat], meetings: &[Meeting]) -> Option<u64> {
     let longest_ns = seats.iter().map(|seat| seat.wait_ns).max()?;
     let shift = |seat: &Seat| {
-        let Meeting { earliest, least_wait_ns, .. } = meetings[seat.join];
-        (earliest < u64::MAX).then(|| (earliest - least_wait_ns).saturating_add(longest_ns - seat.wait_ns))
+        let Meeting { size, earliest, least_wait_ns, .. } = meetings[seat.join];
+        let counts = size > 1 && earliest < u64::MAX;
+        counts.then(|| (earliest - least_wait_ns).saturating_add(longest_ns - seat.wait_ns))
     };
     seats.iter().filter_map(shift).min()
 }

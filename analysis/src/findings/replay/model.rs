@@ -37,7 +37,7 @@ pub struct Run {
     pub waited_ns: Option<u64>,
 }
 
-/// A communication kernel's start, as the other ranks see it.
+/// The start of a communication kernel or of a whole replay, as the other ranks see it.
 #[derive(Clone, Copy)]
 pub struct Arrival {
     pub edge: EdgeId,

@@ -4,6 +4,7 @@ use crate::findings::finding::{Finding, FindingKind};
 use crate::findings::phrases;
 use crate::findings::replay::{Job, Model, Run};
 use crate::stats;
+use crate::timeline::OpClass;
 
 pub fn find(job: &Job<'_>) -> Option<Finding> {
     let gain = job.gain(|model, cuts| {
@@ -20,8 +21,9 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
         phrases::caller(model, chief),
     );
     let mut remedy = "Overlap it with compute, or send less: fewer and larger messages, or a smaller type.".to_owned();
-    if chief.waited_ns.is_none() {
-        text += " That includes any waiting for other ranks.";
+    if chief.waited_ns.is_none() || !job.trace.job.absent.is_empty() {
+        let whom = if chief.waited_ns.is_none() { "other ranks" } else { "ranks that have no trace" };
+        text += &format!(" That includes any waiting for {whom}.");
         remedy += " To tell the two apart, report on all ranks' traces together.";
     }
     Some(Finding {
@@ -33,7 +35,7 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
 }
 
 fn collectives<'a>(model: &'a Model<'_>) -> Vec<&'a Run> {
-    model.runs.iter().filter(|run| run.arrival.is_some()).collect()
+    model.runs.iter().filter(|run| model.site(run).class == OpClass::Communication).collect()
 }
 
 fn transfer_ns(run: &Run) -> u64 {

@@ -13,9 +13,9 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
     let stragglers = &job.trace.job.chains.stragglers;
     let worst = stragglers.first()?;
     let slow = Vec::from_iter(stragglers.iter().map(|straggler| job.trace.job.rank(straggler.index)));
-    let gain = job.gain_without_slow_ranks(|model, cuts| {
+    let gain = job.gain(|model, cuts| {
         for run in &model.runs {
-            match run.arrival {
+            match run.arrival.filter(|_| run.waited_ns.is_some()) {
                 Some(arrival) if slow.iter().any(|rank| is_of(rank, model, run)) => cuts.remove(arrival.edge),
                 Some(_) => release_host(model, run, cuts),
                 None => {}
@@ -23,7 +23,7 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
         }
     })?;
     let (model, run) = job.models.iter().find_map(|model| {
-        let own = Vec::from_iter(model.runs.iter().filter(|run| run.arrival.is_some() && is_of(slow[0], model, run)));
+        let own = Vec::from_iter(model.runs.iter().filter(|run| run.waited_ns.is_some() && is_of(slow[0], model, run)));
         Some((model, *own.get(own.len() / 2)?))
     })?;
     // The replay leaves the rank out altogether, but it can only become as fast as its peers.
@@ -36,9 +36,7 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
         more => format!(" and {}", wording::counted(more as u64, "other slow rank")),
     };
     let (why, remedy) = reason(lateness::explain(job.trace, worst).first());
-    let is_partial = job.trace.processes.iter().any(|process| process.timeline.parked.is_some());
-    let bound = if is_partial { " The job is too large to replay whole, so it may gain less." } else { "" };
-    let text = format!("The other ranks wait for rank {}{host}{more}.{why}{bound}", slow[0].number);
+    let text = format!("The other ranks wait for rank {}{host}{more}.{why}", slow[0].number);
     Some(Finding {
         remedy: remedy.into(),
         gain_ns,
@@ -87,7 +85,7 @@ fn reason(lateness: Option<&Lateness>) -> (String, &'static str) {
 }
 
 /// What the slow rank loses by itself is the same time again, and often says best why it is slow.
-pub fn fold_into_slow_rank(findings: &mut Vec<Finding>) {
+pub fn fold_into_slow_rank(job: &Job<'_>, findings: &mut Vec<Finding>) {
     let Some(index) = findings.iter().position(|finding| finding.kind == FindingKind::SlowRank) else { return };
     let mut slow = findings.remove(index);
     let is_as_large = |finding: &Finding| finding.gain_ns.abs_diff(slow.gain_ns) <= slow.gain_ns / 4;
@@ -98,6 +96,9 @@ pub fn fold_into_slow_rank(findings: &mut Vec<Finding>) {
     if let Some(cause) = same.into_iter().next() {
         let text = format!("The other ranks wait for rank {}. {}", slow.rank.unwrap_or(0), cause.text);
         slow = Finding { kind: slow.kind, text, gain_ns: slow.gain_ns, rank: slow.rank, sets_pace: false, ..cause };
+    }
+    if !job.trace.job.absent.is_empty() {
+        slow.remedy += " The gain is uncertain, because some ranks have no trace.";
     }
     findings.insert(index, slow);
 }

@@ -24,7 +24,8 @@ pub struct CollectiveTotal {
     pub total_ns: Option<u64>,
     /// The part of that which was waiting for the last to arrive. `None` if none was matched.
     pub wait_ns: Option<u64>,
-    /// As nccl-tests defines it, over the matched ones and without their waiting.
+    /// As nccl-tests defines it, over the matched ones and without their waiting. `None` if a member has no trace, since
+    /// that may have come last.
     pub bus_gb_per_s: Option<f64>,
     /// The same with the waiting, which one rank's trace can give.
     pub bus_gb_per_s_with_waits: Option<f64>,
@@ -110,6 +111,7 @@ pub fn by_collective(job: &Job) -> Vec<CollectiveTotal> {
 struct Members {
     ranks: Option<Arc<[u32]>>,
     size: Option<u32>,
+    lacks_traces: bool,
 }
 
 /// Communicators of the same ranks are one group.
@@ -131,8 +133,9 @@ impl Groups {
             let fresh = groups.distinct.len();
             let place = ranks.clone().map_or(fresh, |ranks| *places.entry(ranks).or_insert(fresh));
             if place == fresh {
-                groups.distinct.push(Members { ranks, size: communicator.size });
+                groups.distinct.push(Members { ranks, size: communicator.size, lacks_traces: true });
             }
+            groups.distinct[place].lacks_traces &= communicator.size > Some(communicator.members.len() as u32);
             groups.of_communicator.push(place);
         }
         groups
@@ -147,7 +150,7 @@ impl Groups {
 
     fn total(&self, key: Key, count: u64, sums: Sums) -> CollectiveTotal {
         let Key { op, group, bytes, kernel, graph, is_untimed } = key;
-        let Members { ranks: group, size: group_size } =
+        let Members { ranks: group, size: group_size, lacks_traces } =
             group.map(|place| self.distinct[place].clone()).unwrap_or_default();
         let bandwidth = |calls: u64, ns: u64| {
             let factor = op.bus_factor(if op.is_point_to_point() { 2 } else { group_size? })?;
@@ -161,7 +164,7 @@ impl Groups {
             count,
             total_ns: (!is_untimed).then_some(sums.total_ns),
             wait_ns: (sums.matched > 0).then_some(sums.wait_ns),
-            bus_gb_per_s: bandwidth(sums.matched, sums.transfer_ns),
+            bus_gb_per_s: bandwidth(sums.matched, sums.transfer_ns).filter(|_| !lacks_traces || op.is_point_to_point()),
             bus_gb_per_s_with_waits: bandwidth(sums.calls, sums.total_ns),
             kernel,
             graph,
