@@ -4,6 +4,7 @@
 mod busy_time;
 mod coverage;
 mod estimator;
+mod held_share;
 mod live_steps;
 mod period;
 mod range_names;

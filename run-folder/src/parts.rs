@@ -167,10 +167,7 @@ pub fn finished_path(plan: &Plan, info: &PartInfo) -> PathBuf {
 }
 
 fn end_marker(path: &Path) -> Result<Option<Batch>> {
-    // With no buffer, because only a few bytes of each segment are read.
-    let name = path.display().to_string();
-    let file = fs::File::open(path).map_err(|error| gputrace_core::unreadable(&name, &error))?;
-    Ok(PerfettoReader::new(file, name).last_batch().ok().flatten().filter(|last| last.summary.is_some()))
+    Ok(PerfettoReader::open(path)?.last_batch().ok().flatten().filter(|last| last.summary.is_some()))
 }
 
 fn unwritable(path: &Path, error: std::io::Error) -> Error {

@@ -89,7 +89,8 @@ impl LiveSteps {
         }
         let (launches, kinds) = self.calls.sequence();
         let Some(period) = period::find(Sequence { launches: &launches, kinds: &kinds }) else {
-            return families.iter().find(|family| family.held >= 0.5).map(|family| Source::Ranges(family.name.clone()));
+            let family = families.iter().find(|family| family.held.is_better_than_no_step())?;
+            return Some(Source::Ranges(family.name.clone()));
         };
         let signature = Signature::new(&launches, &period.starts);
         Some(match families.iter().find(|family| family.accounts_for(signature.length, period.may_be_a_layer)) {

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use gputrace_core::{Annotation, Detail, Slice, Text, Timestamp, pytorch};
 
 use super::calls::RecentCalls;
+use crate::held_share::HeldShare;
 use crate::range_names;
 
 const MAX_FAMILIES: usize = 256;
@@ -13,8 +14,6 @@ const MAX_FAMILIES: usize = 256;
 const RANGES_KEPT: usize = 128;
 const MAX_NAMES_CACHED: usize = 1024;
 const FEWEST_RANGES: usize = 3;
-/// A range is the step only if it makes this share of the calls.
-const LEAST_HELD: f64 = 0.75;
 
 pub struct RecentRange {
     pub name: Text,
@@ -31,21 +30,21 @@ pub struct RecentRanges {
 
 pub struct Candidate {
     pub name: Text,
-    /// Of the calls since its first range, the share that were made inside one.
-    pub held: f64,
+    /// By the count of calls.
+    pub held: HeldShare,
     calls_each: usize,
 }
 
 impl Candidate {
     pub fn is_named_as_a_step(&self) -> bool {
         range_names::always_means_a_step(&self.name)
-            || range_names::is_called_a_step(&self.name) && self.held >= LEAST_HELD
+            || range_names::is_called_a_step(&self.name) && self.held.confirms_a_step()
     }
 
     /// Whether it comes once in each period of that many calls, or else that period may be only a layer of it.
     pub fn accounts_for(&self, period: usize, may_be_a_layer: bool) -> bool {
         let fits = self.calls_each.abs_diff(period) <= period / 4 || may_be_a_layer && self.calls_each > period;
-        fits && self.held >= LEAST_HELD
+        fits && self.held.confirms_a_step()
     }
 }
 
@@ -87,7 +86,7 @@ impl RecentRanges {
             if inside.len() >= FEWEST_RANGES {
                 let sum = inside.iter().sum::<usize>();
                 let held = sum as f64 / calls.between(ranges[0].start, Timestamp(u64::MAX)).len().max(1) as f64;
-                candidates.push(Candidate { name: name.clone(), held, calls_each: sum / inside.len() });
+                candidates.push(Candidate { name: name.clone(), held: HeldShare(held), calls_each: sum / inside.len() });
             }
         }
         candidates.sort_by_key(|one| (Reverse(one.calls_each), one.name.clone()));

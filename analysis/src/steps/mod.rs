@@ -18,8 +18,6 @@ use ranges::{Family, Marked};
 
 /// Each costs a pass over the operations.
 const FAMILIES_TRIED: usize = 4;
-/// A range is the step only if it launches this share of the work.
-const LEAST_HELD: f64 = 0.75;
 
 /// `chosen` is what `--step` was given.
 pub fn find(timeline: &mut ProcessTimeline, windows: &TimedWindows, chosen: Option<&str>) -> Option<Steps> {
@@ -65,18 +63,18 @@ fn search<'a>(timeline: &ProcessTimeline, windows: &TimedWindows, families: &'a 
         tried.filter_map(|family| Marked::new(timeline, windows, family)).find(is).map(Found::Marked)
     };
     let is_called_a_step = |family: &Family| family.is_called_a_step() && !is_partial(timeline, family);
-    if let Some(called_a_step) = first(&is_called_a_step, &|marked| marked.held >= LEAST_HELD) {
+    if let Some(called_a_step) = first(&is_called_a_step, &|marked| marked.held.confirms_a_step()) {
         return Some(called_a_step);
     }
     let Some(Inferred { steps, may_be_layers }) = inferred::infer(timeline, windows) else {
-        return first(&|_| true, &|marked| marked.held >= 0.5);
+        return first(&|_| true, &|marked| marked.held.is_better_than_no_step());
     };
     // It comes once in each period, or else the period may be only a layer of it.
     let periods = steps.all.len();
     let accounts_for_the_period = |marked: &Marked<'_>| {
         let count = marked.steps.all.len();
         let fits = count.abs_diff(periods) <= 1 + periods / 5 || may_be_layers && (3..periods).contains(&count);
-        fits && marked.held >= LEAST_HELD && (marked.coverage() >= 0.5 || count < periods / 2)
+        fits && marked.held.confirms_a_step() && (marked.coverage() >= 0.5 || count < periods / 2)
     };
     let is_often_enough = |family: &Family| may_be_layers || family.count * 2 > periods;
     first(&is_often_enough, &accounts_for_the_period).or(Some(Found::Inferred(steps)))

@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::list::{Step, Steps};
 use super::names;
+use crate::held_share::HeldShare;
 use crate::timed_windows::TimedWindows;
 use crate::timeline::{NameId, ProcessTimeline};
 use crate::{range_names, stats};
@@ -58,9 +59,8 @@ pub fn families(timeline: &ProcessTimeline, chosen: Option<&str>) -> Vec<Family>
 pub struct Marked<'a> {
     pub family: &'a Family,
     pub steps: Steps,
-    /// Of the work from the first range on, the share that is launched inside them: by count or by time, whichever is
-    /// less.
-    pub held: f64,
+    /// By count or by time, whichever is less.
+    pub held: HeldShare,
 }
 
 impl<'a> Marked<'a> {
@@ -85,7 +85,7 @@ impl<'a> Marked<'a> {
         // A profiler that stops leaves a stub of a step.
         let kept = steps.all.get(with_work.0..=with_work.1)?.to_vec();
         let held = (inside.0 as f64 / all.0 as f64).min((inside.1 as f64 + 1.0) / (all.1 as f64 + 1.0));
-        Some(Self { family, steps: Steps::new(timeline, family.members.clone(), kept), held })
+        Some(Self { family, steps: Steps::new(timeline, family.members.clone(), kept), held: HeldShare(held) })
     }
 
     /// The share of the time from the first range to the last that they cover.
