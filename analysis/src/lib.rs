@@ -9,6 +9,7 @@ mod live_steps;
 mod period;
 mod range_names;
 mod running_totals;
+mod sorting;
 mod stats;
 mod verdict;
 mod whole_run;

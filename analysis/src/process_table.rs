@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use gputrace_core::{Batch, EndMarker, Losses, Notice, Process, ProcessKey};
 
 use crate::Verdict;
+use crate::sorting;
 
 /// The latest that one process's batches have said of it.
 #[derive(Default)]
@@ -47,7 +48,7 @@ impl<T: Default> ProcessTable<T> {
     /// By rank. `gaps` are what is missing for reasons outside the batches, such as a cut file.
     pub fn finish(self, gaps: &[String]) -> (Verdict, Vec<(ProcessInfo, T)>) {
         let mut processes = Vec::from_iter(self.0.into_values());
-        processes.sort_by_key(|(ProcessInfo { process, .. }, _)| {
+        sorting::by_key(&mut processes, |(ProcessInfo { process, .. }, _)| {
             (process.rank, process.host.clone(), process.pid, process.clock.began)
         });
         for index in 1..processes.len() {

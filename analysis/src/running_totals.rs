@@ -7,6 +7,7 @@ use gputrace_core::{Detail, KernelTotal, Queue, SampleError, Slice, Text, Timed,
 
 use crate::busy_time::BusyTime;
 use crate::estimator::{Estimator, Size, Stratum};
+use crate::sorting;
 
 /// Work of further names is totalled under one.
 const MAX_NAMES: usize = 4096;
@@ -139,7 +140,7 @@ impl RunningTotals {
 /// Adds up the totals of one name, and sorts by falling time.
 pub fn merge_kernels(totals: impl IntoIterator<Item = KernelTotal>) -> Vec<KernelTotal> {
     let mut merged: Vec<_> = totals.into_iter().collect();
-    merged.sort_by(|a, b| a.name.cmp(&b.name));
+    sorting::by(&mut merged, |a, b| a.name.cmp(&b.name));
     merged.dedup_by(|next, sum| {
         let same = next.name == sum.name;
         if same {
@@ -147,7 +148,7 @@ pub fn merge_kernels(totals: impl IntoIterator<Item = KernelTotal>) -> Vec<Kerne
         }
         same
     });
-    merged.sort_by_key(|kernel| std::cmp::Reverse(kernel.total_ns));
+    sorting::by_key(&mut merged, |kernel| std::cmp::Reverse(kernel.total_ns));
     merged
 }
 

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use crate::estimator::Error;
 use crate::report::Cause;
+use crate::sorting;
 use estimate::{Estimates, VALUES_FOR_SPREAD};
 pub use profile::{Grouping, Profile};
 use profile::{Row, Side, Times};
@@ -181,7 +182,7 @@ fn compare_idle_time(sides: [&Times; 2]) -> Vec<IdleChange> {
         let [base_ns, new_ns] = sides.map(|times| times.idle_ns.get(cause).map_or(0, |ns| ns / times.divisor() as u64));
         changes.push(IdleChange { cause: cause.clone(), base_ns, new_ns });
     }
-    changes.sort_by_key(|change| i128::from(change.base_ns) - i128::from(change.new_ns));
+    sorting::by_key(&mut changes, |change| i128::from(change.base_ns) - i128::from(change.new_ns));
     changes
 }
 
@@ -225,7 +226,7 @@ impl Diff {
             let least_noise = if communicates(&part) { LEAST_NOISE_OF_COLLECTIVES } else { LEAST_NOISE };
             changes.push(compare(name, sides, &[part], least_noise));
         }
-        changes.sort_by_key(|row| {
+        sorting::by_key(&mut changes, |row| {
             (row.status == Status::Same, row.status == Status::Unknown, Reverse(row.new_ns.abs_diff(row.base_ns)))
         });
         let (step, idle) = (stepwise.map(compare_steps), compare_idle_time(sides));

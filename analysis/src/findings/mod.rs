@@ -7,7 +7,7 @@ mod rules;
 
 use std::cmp::Reverse;
 
-use crate::Trace;
+use crate::{Trace, sorting};
 pub use finding::{Finding, FindingKind};
 use replay::Job;
 
@@ -20,9 +20,9 @@ impl Trace {
         for finding in &mut findings {
             finding.at_ns = finding.at.since(self.began);
         }
-        findings.sort_by_key(|finding| Reverse(finding.gain_ns));
+        sorting::by_key(&mut findings, |finding| Reverse(finding.gain_ns));
         rules::hide_behind_loader(&mut findings);
-        findings.sort_by_key(|finding| Reverse(finding.gain_ns));
+        sorting::by_key(&mut findings, |finding| Reverse(finding.gain_ns));
         findings
     }
 }

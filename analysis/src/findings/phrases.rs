@@ -9,7 +9,7 @@ use gputrace_core::Text;
 use super::replay::{Model, Run};
 use crate::timeline::{HostSite, LaunchSite, NameId, ProcessTimeline, TOP_LEVEL};
 use crate::trace::{ProcessTrace, Trace};
-use crate::{shortened, stats, wording};
+use crate::{shortened, sorting, stats, wording};
 
 const NAME_WIDTH: usize = 56;
 
@@ -95,7 +95,7 @@ pub fn groups<K: Copy + Eq + Hash, T>(all: impl IntoIterator<Item = (K, u64, T)>
         groups[index].members.push(member);
         stats::add(&mut groups[index].total_ns, ns);
     }
-    groups.sort_by_key(|group| Reverse(group.total_ns));
+    sorting::by_key(&mut groups, |group| Reverse(group.total_ns));
     groups
 }
 

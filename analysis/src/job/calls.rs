@@ -74,6 +74,10 @@ impl Calls {
         self.kinds.append(&mut later.kinds);
         self.all.append(&mut later.all);
         self.message_numbers.append(&mut later.message_numbers);
+        self.sort();
+    }
+
+    fn sort(&mut self) {
         self.all.sort_by_key(|call| (call.start, call.end));
     }
 }
@@ -130,7 +134,7 @@ impl CallLog {
         self.windows = windows;
         self.kind_ids = HashMap::default();
         for calls in self.devices.values_mut() {
-            calls.all.sort_by_key(|call| (call.start, call.end));
+            calls.sort();
             calls.all.shrink_to_fit();
         }
     }

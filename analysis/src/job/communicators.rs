@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use gputrace_core::{Collective, Group, Text};
 
 use super::ranks::Rank;
+use crate::sorting;
 
 #[derive(Default)]
 pub struct Communicator {
@@ -98,7 +99,7 @@ impl Communicator {
         }
         if self.size == Some(self.members.len() as u32) {
             let mut order = Vec::from_iter(self.members.keys().copied());
-            order.sort_by_key(|rank| (self.members[rank], self.keys.get(rank)));
+            sorting::by_key(&mut order, |rank| (self.members[rank], self.keys.get(rank)));
             self.group = Some(order.iter().map(number).collect());
             if self.keys.len() == order.len() {
                 self.members = order.into_iter().zip((0..).map(Some)).collect();

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use super::matching::{Channel, Part};
 use super::ranks::Rank;
 use super::waits::{call_of, has_root, last_to_arrive};
-use crate::stats;
+use crate::{sorting, stats};
 
 /// A channel's time is cut into this many stretches, to tell a steady lead from chance and from a single stall.
 const STRETCHES: usize = 12;
@@ -54,7 +54,7 @@ pub fn find(ranks: &[Rank], channels: &[Channel]) -> Vec<Lead> {
     let by_chance = (2.0 * (leads.len().max(2) as f64).ln()).sqrt() + MARGIN;
     // Channels of one kind are equally noisy, and most ranks are not slow.
     let kind = |lead: &Lead| (channels[lead.channel].has_messages, channels[lead.channel].ranks.len());
-    leads.sort_by(|a, b| kind(a).cmp(&kind(b)).then(a.noise_ns.total_cmp(&b.noise_ns)));
+    sorting::by(&mut leads, |a, b| kind(a).cmp(&kind(b)).then(a.noise_ns.total_cmp(&b.noise_ns)));
     for alike in leads.chunk_by_mut(|a, b| kind(a) == kind(b)) {
         let usual_noise_ns = alike[(alike.len() - 1) / 2].noise_ns;
         for lead in alike {
@@ -147,7 +147,7 @@ fn common_meetings<'a>(ranks: &[Rank], channel: &'a Channel) -> (Vec<u32>, Vec<&
         members.iter().all(|member| present.any(|rank| rank == *member))
     };
     let mut meetings = Vec::from_iter(channel.meetings().filter(has_all));
-    meetings.sort_by_key(|parts| call_of(ranks, part_of(parts, first)).start);
+    sorting::by_key(&mut meetings, |parts| call_of(ranks, part_of(parts, first)).start);
     (members, meetings)
 }
 

@@ -13,6 +13,7 @@ use super::by_time::{self, Ending};
 use super::calls::CallKind;
 use super::communicators::Communicators;
 use super::ranks::Rank;
+use crate::sorting;
 
 const NO_SLOT: u32 = u32::MAX;
 /// Where no group is named, a stream is set against this many others, and against this many on other clocks.
@@ -51,7 +52,7 @@ impl Channel {
     /// The calls of `lanes` that have one slot are one meeting.
     fn add(&mut self, lanes: &[Lane]) {
         let mut lanes = Vec::from_iter(lanes);
-        lanes.sort_by_key(|lane| lane.rank);
+        sorting::by_key(&mut lanes, |lane| lane.rank);
         let slots = || lanes.iter().flat_map(|lane| &lane.legs).map(|leg| leg.slot).filter(|&slot| slot != NO_SLOT);
         let mut next = vec![0; slots().max().map_or(0, |highest| highest as usize + 1)];
         for slot in slots() {
@@ -185,7 +186,7 @@ fn routes(kind: &CallKind, rank: u32, communicators: &Communicators) -> Vec<Rout
 /// Gives one slot to the legs that are the same. A number counts only if no rank has it twice, as a graph's node has
 /// whose replays were not counted.
 fn number_slots(ranks: &[Rank], lanes: &mut [Lane], are_messages: bool) {
-    lanes.sort_by_key(|lane| Reverse(lane.legs.len()));
+    sorting::by_key(lanes, |lane| Reverse(lane.legs.len()));
     let mut slots = HashMap::<u64, (u32, u32)>::default();
     let mut repeated = Vec::new();
     for lane in lanes.iter_mut() {
@@ -242,7 +243,7 @@ impl Unnumbered {
         let rank = &ranks[lane.rank as usize];
         let call = |place: usize| rank.calls.all[lane.legs[place].call as usize];
         let mut places = Vec::from_iter((0..lane.legs.len()).filter(|&place| lane.legs[place].slot == NO_SLOT));
-        places.sort_by_key(|&place| call(place).end);
+        sorting::by_key(&mut places, |&place| call(place).end);
         let signatures = Vec::from_iter(rank.calls.kinds.iter().map(signature));
         let ending = |&place: &usize| Ending {
             signature: signatures[call(place).kind as usize] ^ id(rank, lane.legs[place]).unwrap_or(0),

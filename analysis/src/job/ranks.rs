@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gputrace_core::{MAX_RANKS, Process, ProcessKey};
 
 use super::calls::{Call, CallLog, Calls};
+use crate::sorting;
 
 const UNMATCHED: u64 = u64::MAX;
 
@@ -105,7 +106,7 @@ pub fn gather(processes: Vec<(&Process, CallLog)>) -> Vec<Rank> {
 }
 
 fn join_captures(mut captures: Vec<(Option<u32>, Rank)>) -> Vec<Rank> {
-    captures.sort_by_key(|(number, rank)| (*number, rank.extent()));
+    sorting::by_key(&mut captures, |(number, rank)| (*number, rank.extent()));
     // A process may drive several GPUs, and a launcher's workers may all inherit its number.
     let is_one_gpu = |a: &Rank, b: &Rank| (&a.host, a.pid, a.device) == (&b.host, b.pid, b.device);
     let shares_a_number = |pair: &[(Option<u32>, Rank)]| {
@@ -145,7 +146,7 @@ fn number_anew(ranks: &mut [Rank]) {
     for (index, rank) in ranks.iter_mut().enumerate() {
         rank.number = given.as_ref().map_or(index as u32, |given| given[index].1);
     }
-    ranks.sort_by_key(|rank| rank.number);
+    sorting::by_key(ranks, |rank| rank.number);
 }
 
 fn elapsed_ns(calls: &[Call], steady_from: u64, windows: &[u64]) -> u64 {

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::leads::{self, Lead};
 use super::matching::Channel;
 use super::ranks::Rank;
-use crate::stats;
+use crate::{sorting, stats};
 
 /// A rank whose lateness is less than this part of the worst one's is not worth naming beside it.
 const LEAST_PART: u64 = 4;
@@ -60,7 +60,7 @@ pub fn find(ranks: &[Rank], channels: &[Channel]) -> Chains {
     }
     let mut found = Vec::from_iter(by_rank.into_values().filter_map(|own| judge(&own, channels, &kept_waiting_ns)));
     found.retain(|(_, straggler)| straggler.late_ns > 0);
-    found.sort_by_key(|(is_alone, straggler)| Reverse((*is_alone, straggler.late_ns)));
+    sorting::by_key(&mut found, |(is_alone, straggler)| Reverse((*is_alone, straggler.late_ns)));
     let least_ns = found.first().map_or(0, |(_, worst)| worst.late_ns / LEAST_PART);
     let mut slow = Vec::from_iter(found.into_iter().map(|(_, straggler)| straggler));
     let held_up_by = follow(&mut slow, &waiters);

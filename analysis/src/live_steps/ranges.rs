@@ -8,6 +8,7 @@ use gputrace_core::{Annotation, Detail, Slice, Text, Timestamp, pytorch};
 use super::calls::RecentCalls;
 use crate::held_share::HeldShare;
 use crate::range_names;
+use crate::sorting;
 
 const MAX_FAMILIES: usize = 256;
 /// Of each family. Up to twice as many are held.
@@ -86,10 +87,14 @@ impl RecentRanges {
             if inside.len() >= FEWEST_RANGES {
                 let sum = inside.iter().sum::<usize>();
                 let held = sum as f64 / calls.between(ranges[0].start, Timestamp(u64::MAX)).len().max(1) as f64;
-                candidates.push(Candidate { name: name.clone(), held: HeldShare(held), calls_each: sum / inside.len() });
+                candidates.push(Candidate {
+                    name: name.clone(),
+                    held: HeldShare(held),
+                    calls_each: sum / inside.len(),
+                });
             }
         }
-        candidates.sort_by_key(|one| (Reverse(one.calls_each), one.name.clone()));
+        sorting::by_key(&mut candidates, |one| (Reverse(one.calls_each), one.name.clone()));
         candidates
     }
 

@@ -5,6 +5,7 @@ use gputrace_core::Timestamp;
 
 use super::calls::RecentCalls;
 use crate::period::Launch;
+use crate::sorting;
 
 /// The kinds of the last eight calls, the latest lowest.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -35,7 +36,7 @@ impl Signature {
     pub fn new(launches: &[Launch], starts: &[u32]) -> Self {
         let mut steps = Vec::from_iter(starts.windows(2).map(|pair| pair[0] as usize..pair[1] as usize));
         let all = starts[0] as usize..starts[starts.len() - 1] as usize;
-        steps.sort_by_key(|step| step.len());
+        sorting::by_key(&mut steps, |step| step.len());
         let typical = steps[steps.len() / 2].clone();
         let runs = Vec::from_iter(launches.iter().scan(Run::default(), |run, launch| {
             *run = run.then(launch.id as u16);

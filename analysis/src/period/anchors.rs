@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use super::launch::Sequence;
+use crate::sorting;
 
 /// Of the ids that come about equally often, this many are tried.
 const TRIED_FOR_A_COUNT: usize = 3;
@@ -86,12 +87,12 @@ fn likely_ids(sequence: Sequence<'_>) -> Vec<u32> {
         position += u64::from(sequence.kind(launch.id).ops);
     }
     let mut ids: Vec<(u32, Spacing)> = (0..).zip(spacings).filter(|(_, spacing)| spacing.count >= 3).collect();
-    ids.sort_by_key(|(_, spacing)| Reverse(spacing.count));
+    sorting::by_key(&mut ids, |(_, spacing)| Reverse(spacing.count));
     let mut chosen = Vec::new();
     let mut rest = &mut ids[..];
     while let Some(&(_, most)) = rest.first() {
         let (alike, others) = rest.split_at_mut(rest.partition_point(|(_, one)| one.count * 10 >= most.count * 9));
-        alike.sort_by_key(|(_, spacing)| Reverse(spacing.even));
+        sorting::by_key(alike, |(_, spacing)| Reverse(spacing.even));
         // Irregular steps lack some launches and repeat others, so ids with different counts see different steps.
         let mut counts = Vec::new();
         for &(id, spacing) in alike.iter() {
@@ -102,7 +103,7 @@ fn likely_ids(sequence: Sequence<'_>) -> Vec<u32> {
         }
         rest = others;
     }
-    chosen.sort_by_key(|&(_, even)| Reverse(even));
+    sorting::by_key(&mut chosen, |&(_, even)| Reverse(even));
     chosen.into_iter().take(MAX_IDS_TRIED).map(|(id, _)| id).collect()
 }
 

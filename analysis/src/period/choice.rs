@@ -1,7 +1,7 @@
 //! Chooses the step among the cycles of one sequence.
 
 use super::cycle::Cycle;
-use crate::stats;
+use crate::{sorting, stats};
 
 /// A model with fewer layers than this is not told from a loop of steps, if each layer waits for the GPU.
 const LAYERS_OF_A_DEEP_MODEL: usize = 12;
@@ -19,7 +19,7 @@ pub fn choose(mut cycles: Vec<Cycle>) -> Option<Cycle> {
     });
 
     // One for each level, the innermost first.
-    cycles.sort_by_key(|one| one.typical.len());
+    sorting::by_key(&mut cycles, |one| one.typical.len());
     let mut levels = Vec::<Cycle>::new();
     for cycle in cycles {
         match levels.last_mut() {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use gputrace_core::{Text, ThreadState};
 use serde::Serialize;
 
-use crate::stats;
+use crate::{sorting, stats};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -143,7 +143,7 @@ impl CauseTotals {
         for (cause, Idle { total_ns, gaps, longest_ns, longest_at_ns }) in self.0 {
             totals.push(CauseTotal { cause, total_ns, gaps, longest_ns, longest_at_ns });
         }
-        totals.sort_by_key(|total| {
+        sorting::by_key(&mut totals, |total| {
             (!total.cause.kind.is_steady(), total.cause.kind != CauseKind::Rank, Reverse(total.total_ns))
         });
         totals

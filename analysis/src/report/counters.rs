@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use gputrace_core::{Bound, Counters, Detail, Instruction, Share, Slice, Text};
 use serde::Serialize;
 
-use crate::stats;
+use crate::{sorting, stats};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct CounterReport {
@@ -69,7 +69,7 @@ impl CounterTotals {
     /// By falling time.
     pub fn finish(self) -> Vec<CounterReport> {
         let mut kernels = Vec::from_iter(self.0.into_iter().map(|(name, kernel)| kernel.finish(name)));
-        kernels.sort_by_key(|kernel| Reverse(kernel.total_ns));
+        sorting::by_key(&mut kernels, |kernel| Reverse(kernel.total_ns));
         kernels
     }
 }
@@ -115,7 +115,7 @@ impl Kernel {
             lines: by_line.into_iter().map(|(source, stalls)| LineTotal { source, stalls }).collect(),
             instructions,
         };
-        report.stalls.sort_by_key(|stall| Reverse(stall.samples));
+        sorting::by_key(&mut report.stalls, |stall| Reverse(stall.samples));
         report.lines.sort_by_cached_key(|line| Reverse(samples_in(&line.stalls)));
         report.instructions.sort_by_cached_key(|instruction| Reverse(samples_in(&instruction.stalls)));
         report

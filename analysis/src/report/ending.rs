@@ -4,6 +4,7 @@ use gputrace_core::{Detail, Owner, Slice, Text, ThreadId, Timestamp};
 use serde::Serialize;
 
 use crate::Verdict;
+use crate::sorting;
 use crate::timeline::{ProcessTimeline, Span, SpanKind};
 use crate::trace::ProcessTrace;
 
@@ -23,7 +24,7 @@ pub struct LastCall {
 /// The calls that had not returned, the oldest first.
 pub fn open_calls(process: &ProcessTrace) -> Vec<LastCall> {
     let mut calls = Vec::from_iter(process.last_calls.unreturned().filter_map(|call| describe(process, call)));
-    calls.sort_by_key(|call| std::cmp::Reverse(call.age_ns));
+    sorting::by_key(&mut calls, |call| std::cmp::Reverse(call.age_ns));
     calls
 }
 

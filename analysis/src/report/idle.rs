@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::cause_key::CauseKey;
 use super::causes::{Cause, CauseKind, CauseTotals, Idle};
 use crate::host_activity::{HostActivity, ThreadActivity};
+use crate::sorting;
 use crate::timeline::{CompactOp, HostSiteId, NameId, ProcessTimeline};
 use crate::trace::ProcessTrace;
 
@@ -185,7 +186,7 @@ fn divide_gaps(process: &ProcessTrace, began_ns: u64) -> (HashMap<CauseKey, Idle
                     next: timeline.names.text(site.name).clone(),
                     next_line: timeline.stacks.line(site.stack).map(|line| timeline.names.text(line).clone()),
                 });
-                longest.sort_by_key(|gap| Reverse(gap.duration_ns));
+                sorting::by_key(&mut longest, |gap| Reverse(gap.duration_ns));
                 longest.truncate(LONGEST_KEPT);
             }
         }

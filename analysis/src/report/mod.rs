@@ -26,7 +26,7 @@ use gputrace_core::{Library, Notice, Process, Timestamp, Window};
 use serde::Serialize;
 
 use crate::trace::{ProcessTrace, Trace};
-use crate::{Finding, PathStyle, Verdict};
+use crate::{Finding, PathStyle, Verdict, sorting};
 use causes::CauseTotals;
 pub use causes::{Cause, CauseKind, CauseTotal};
 pub use cost::GpuCost;
@@ -197,7 +197,7 @@ impl AllParts {
         self.causes.merge(part.causes);
         self.steps.extend(part.steps);
         self.longest_gaps.extend(part.longest_gaps);
-        self.longest_gaps.sort_by_key(|gap| Reverse(gap.duration_ns));
+        sorting::by_key(&mut self.longest_gaps, |gap| Reverse(gap.duration_ns));
         self.longest_gaps.truncate(idle::LONGEST_KEPT);
     }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::cost::GpuCost;
 use crate::module_path::{ModulePath, PathKind};
-use crate::stats;
+use crate::{sorting, stats};
 
 /// A module's own work, with that of its layers: the modules in it that hold no others.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -77,11 +77,11 @@ impl ModuleTotals {
         }
         let mut rows = Vec::new();
         for (module, mut row) in modules {
-            row.layers.sort_by_key(|layer| Reverse(layer.cost.size()));
+            sorting::by_key(&mut row.layers, |layer| Reverse(layer.cost.size()));
             let name = module.as_ref().map(ModulePath::name);
             rows.push(ModuleReport { name, path: module.map_or(Vec::new(), |module| module.parts), ..row });
         }
-        rows.sort_by_key(|row| (row.name.is_none(), Reverse(row.cost.size())));
+        sorting::by_key(&mut rows, |row| (row.name.is_none(), Reverse(row.cost.size())));
         rows
     }
 }

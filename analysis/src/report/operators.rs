@@ -12,7 +12,7 @@ use super::modules::{ModuleReport, ModuleTotals};
 use crate::attribution::{Attribution, Caller, PathStyle};
 use crate::steady_state::Part;
 use crate::timeline::{CompactOp, NameId, ProcessTimeline};
-use crate::{CounterValue, Trace};
+use crate::{CounterValue, Trace, sorting};
 
 /// What a report is to total beyond the usual.
 #[derive(Clone, Default)]
@@ -111,9 +111,9 @@ impl CallerTotals {
         if self.operators.keys().any(Option::is_some) {
             operators.extend(self.operators.into_iter().map(|(name, parts)| operator(name, parts)));
         }
-        operators.sort_by_key(|operator| Reverse(operator.cost.size()));
+        sorting::by_key(&mut operators, |operator| Reverse(operator.cost.size()));
         let mut stacks = Vec::from_iter(self.paths.into_iter().map(|(path, cost)| StackReport { path, cost }));
-        stacks.sort_by_key(|stack| Reverse(stack.cost.size()));
+        sorting::by_key(&mut stacks, |stack| Reverse(stack.cost.size()));
         (operators, stacks, self.modules.finish())
     }
 }
@@ -125,7 +125,7 @@ fn operator(name: Option<Text>, parts: Parts) -> OperatorReport {
     }
     let part = |((phase, autograd_node), cost)| OperatorPart { phase, autograd_node, cost };
     let mut parts = Vec::from_iter(parts.into_iter().map(part));
-    parts.sort_by_key(|part| Reverse(part.cost.size()));
+    sorting::by_key(&mut parts, |part| Reverse(part.cost.size()));
     OperatorReport { name, cost: all, parts }
 }
 

@@ -7,8 +7,8 @@ use gputrace_core::Text;
 use serde::Serialize;
 
 use crate::shapes::Work;
-use crate::stats;
 use crate::steady_state::Part;
+use crate::{sorting, stats};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ShapeReport {
@@ -96,7 +96,7 @@ impl ShapeTotals {
             let peak_pct = per_ns(ns_at_peak).map(|share| share * 100.0);
             rows.push(ShapeReport { op, shapes, dtypes, count, gpu_ops, total_ns, tflops, peak_pct });
         }
-        rows.sort_by_key(|row| Reverse(row.total_ns));
+        sorting::by_key(&mut rows, |row| Reverse(row.total_ns));
         rows
     }
 }

@@ -6,10 +6,10 @@ use foldhash::HashMap;
 use gputrace_core::{HostKind, Text, ThreadState};
 use serde::Serialize;
 
-use crate::stats;
 use crate::steps::Steps;
 use crate::timeline::{NameId, ProcessTimeline, SpanKind};
 use crate::trace::ProcessTrace;
+use crate::{sorting, stats};
 
 const SLOWEST_KEPT: usize = 5;
 /// What is usual for a kernel or a range is taken from this many steps.
@@ -75,7 +75,7 @@ pub fn report(process: &ProcessTrace, began_ns: u64) -> Option<StepsReport> {
     let steady = || (0..steps.all.len()).filter(|&step| steps.all[step].is_steady);
 
     let mut slow = Vec::from_iter(steady().filter(|&step| steps.all[step].duration_ns > median_ns));
-    slow.sort_by_key(|&step| Reverse(steps.all[step].duration_ns));
+    sorting::by_key(&mut slow, |&step| Reverse(steps.all[step].duration_ns));
     slow.truncate(SLOWEST_KEPT);
     // An odd stride, so that it does not hit only every tenth step, which may be special.
     let sampled = Vec::from_iter(steady().step_by((durations.len() / STEPS_SAMPLED) | 1));
@@ -147,7 +147,7 @@ fn candidates(timeline: &ProcessTimeline, steps: &Steps, slow: &[usize], sampled
         let growth_ns = slow.iter().map(|step| in_step(step).saturating_sub(median_ns)).collect();
         candidates.push(Candidate { level, name, median_ns, growth_ns });
     }
-    candidates.sort_by_key(|one| (one.level, one.median_ns, timeline.names.text(one.name)));
+    sorting::by_key(&mut candidates, |one| (one.level, one.median_ns, timeline.names.text(one.name)));
     candidates
 }
 

@@ -12,7 +12,7 @@ use super::operators::{CallerTotals, OperatorReport, Request, StackReport};
 use super::shapes::{ShapeReport, ShapeTotals};
 use super::work::{CopyTotal, KernelReport, Overall, Tables, WorkTotals};
 use crate::steady_state::Part;
-use crate::{range_work, stats};
+use crate::{range_work, sorting, stats};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Totals {
@@ -161,7 +161,7 @@ impl Sums {
         let gpu_error_ns = error.total_ns().max(gpu_ns.abs_diff(total_ns));
         let by_name_ns = gpu_ns.max(total_ns);
         let mut by_range = Vec::from_iter(self.ranges.into_iter().map(|(name, total)| RangeReport { name, ..total }));
-        by_range.sort_by_key(|range| Reverse((range.gpu_ns, range.host_ns)));
+        sorting::by_key(&mut by_range, |range| Reverse((range.gpu_ns, range.host_ns)));
         let (by_op, by_stack, by_module) = self.callers.finish();
         let by_shape = self.shapes.finish();
         let by_stack = request.stacks.map(|_| by_stack);

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use gputrace_core::{EndMarker, Process, Text};
 use serde::Serialize;
 
-use crate::stats;
 use crate::whole_run::together;
+use crate::{sorting, stats};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct WholeRun {
@@ -73,7 +73,7 @@ impl WholeRun {
             let total_ns = (samples > 0).then_some(kernel.total_ns);
             whole.kernels.push(WholeRunKernel { name: kernel.name, count: kernel.count, total_ns, samples, error_ns });
         }
-        whole.kernels.sort_by_key(|kernel| Reverse(kernel.total_ns));
+        sorting::by_key(&mut whole.kernels, |kernel| Reverse(kernel.total_ns));
         Some(whole)
     }
 }

@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::durations::Durations;
 use crate::estimator::{Error, Estimate, Estimator};
-use crate::stats;
 use crate::timeline::{CompactOp, CopyKind, ProcessTimeline};
+use crate::{sorting, stats};
 
 /// Fewer say nothing of the slowest hundredth.
 const SAMPLES_FOR_P99: u64 = 100;
@@ -141,9 +141,9 @@ impl WorkTotals {
                 Key::Copy(kind) => tables.copies.push(copies(kind, estimate, work.bytes)),
             }
         }
-        tables.kernels.sort_by_key(|kernel| Reverse(kernel.total_ns));
-        tables.graphs.sort_by_key(|graph| Reverse(graph.total_ns));
-        tables.copies.sort_by_key(|copy| Reverse(copy.total_ns));
+        sorting::by_key(&mut tables.kernels, |kernel| Reverse(kernel.total_ns));
+        sorting::by_key(&mut tables.graphs, |graph| Reverse(graph.total_ns));
+        sorting::by_key(&mut tables.copies, |copy| Reverse(copy.total_ns));
         tables
     }
 }

@@ -10,7 +10,7 @@ use super::names;
 use crate::held_share::HeldShare;
 use crate::timed_windows::TimedWindows;
 use crate::timeline::{NameId, ProcessTimeline};
-use crate::{range_names, stats};
+use crate::{range_names, sorting, stats};
 
 /// Ranges whose names differ at most in their counts.
 #[derive(Default)]
@@ -51,7 +51,7 @@ pub fn families(timeline: &ProcessTimeline, chosen: Option<&str>) -> Vec<Family>
         stats::add(&mut family.covered_ns, totals[&id].1);
     }
     let mut families = Vec::from_iter(by_name.into_values());
-    families.sort_by_key(|family| Reverse(family.covered_ns));
+    sorting::by_key(&mut families, |family| Reverse(family.covered_ns));
     families
 }
 

@@ -6,6 +6,8 @@ use gputrace_core::pytorch::{self, holders, out_of_memory};
 use gputrace_core::{Args, Gauge, Sample, Slice, Text, Track, Value};
 use serde::Serialize;
 
+use crate::sorting;
+
 /// The bytes from each time on, in order.
 pub type Series = [(u64, u64)];
 
@@ -95,9 +97,9 @@ impl Allocators {
 
     pub fn sort(&mut self) {
         for device in self.0.values_mut() {
-            device.allocated.sort_by_key(|&(at, _)| at);
-            device.reserved.sort_by_key(|&(at, _)| at);
-            device.snapshots.sort_by_key(|snapshot| snapshot.at);
+            sorting::by_key(&mut device.allocated, |&(at, _)| at);
+            sorting::by_key(&mut device.reserved, |&(at, _)| at);
+            sorting::by_key(&mut device.snapshots, |snapshot| snapshot.at);
         }
     }
 

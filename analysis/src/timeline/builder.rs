@@ -19,6 +19,7 @@ use super::{
     SpanKind, StackIndex,
 };
 use crate::estimator::Size;
+use crate::sorting;
 
 /// A launch or a query that is shorter than this explains no idle time, and there are millions.
 const NOTABLE_CALL_NS: u64 = 50_000;
@@ -113,10 +114,10 @@ impl TimelineBuilder {
             spans.sort_by_key(|span| (span.start, Reverse(span.end)));
         }
         for holds in timeline.stream_holds.values_mut() {
-            holds.sort_by_key(|&(at, _)| at);
+            sorting::by_key(holds, |&(at, _)| at);
         }
         for samples in timeline.memory.values_mut() {
-            samples.sort_by_key(|&(at, _)| at);
+            sorting::by_key(samples, |&(at, _)| at);
         }
         timeline.code_loads.sort_unstable();
         timeline.allocators.sort();

@@ -8,6 +8,7 @@ use gputrace_core::{Frame, HostKind, HostSample, Place, Slice, Text, ThreadId, T
 
 use super::names::{NameId, NameTable};
 use super::stack_table::StackIndex;
+use crate::sorting;
 
 /// The function of a file's top level, which holds a whole program and is no one piece of work.
 pub const TOP_LEVEL: &str = "<module>";
@@ -79,7 +80,7 @@ impl HostSamplesBuilder {
     pub fn finish(self) -> HostSamples {
         let HostSamples { sites, mut spans } = self.samples;
         let thread = |span: &HostSpan| sites[span.site.0 as usize].thread;
-        spans.sort_by_key(|span| (thread(span), span.start));
+        sorting::by_key(&mut spans, |span| (thread(span), span.start));
         spans.dedup_by(|next, kept| {
             if thread(next) == thread(kept) {
                 next.start = next.start.max(kept.end);

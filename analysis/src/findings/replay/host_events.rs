@@ -8,6 +8,7 @@ use gputrace_core::{CallClass, Direction, Queue, ThreadId};
 
 use super::model::WaitKind;
 use crate::host_activity::HostActivity;
+use crate::sorting;
 use crate::timeline::{CompactOp, OpClass, ProcessTimeline, Span, SpanKind};
 
 /// A call that waited returns within this time of the work's end, by the GPU's clock.
@@ -122,7 +123,7 @@ impl Lanes {
             members.push(thread);
         }
         let mut groups = Vec::from_iter(groups.into_values());
-        groups.sort_by_key(|&(count, _)| std::cmp::Reverse(count));
+        sorting::by_key(&mut groups, |&(count, _)| std::cmp::Reverse(count));
         let most = groups.first().map_or(0, |&(count, _)| count);
         groups.retain(|&(count, _)| count * HELPER_SHARE >= most);
         let mut of_thread = HashMap::default();

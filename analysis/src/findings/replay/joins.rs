@@ -7,6 +7,7 @@ use gputrace_core::Queue;
 use super::graph::{Cuts, NodeId};
 use super::model::Model;
 use crate::job::Part;
+use crate::sorting;
 use crate::trace::Trace;
 
 /// One kernel's part in a collective.
@@ -59,7 +60,7 @@ impl Joins {
             }
         }
         for seats in &mut joins.seats {
-            seats.sort_by_key(|seat| seat.arrival);
+            sorting::by_key(seats, |seat| seat.arrival);
         }
         joins
     }

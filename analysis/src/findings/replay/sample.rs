@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use crate::stats;
 use crate::trace::ProcessTrace;
+use crate::{sorting, stats};
 
 /// A step with several times this many operations is taken in pieces.
 const PIECE_OPS: usize = 5_000;
@@ -76,7 +76,7 @@ fn sample(all: &[Stretch], room: usize) -> Vec<Stretch> {
     let length = |index: usize| all[index].end - all[index].start;
     let median_ns = stats::median((0..all.len()).map(length));
     let mut slow = Vec::from_iter((0..all.len()).filter(|&index| length(index) / 2 > median_ns));
-    slow.sort_by_key(|&index| Reverse(length(index)));
+    sorting::by_key(&mut slow, |&index| Reverse(length(index)));
     slow.truncate(SLOW_STEPS.min(room / 8));
     // The host's delay at the end of a step holds up the work of the next.
     let slow = Vec::from_iter(slow.iter().flat_map(|&index| index..all.len().min(index + 2)));

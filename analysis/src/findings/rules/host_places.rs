@@ -8,7 +8,7 @@ use super::compilation;
 use crate::findings::phrases::{self, Group};
 use crate::findings::replay::{Cuts, HostGap, Job, Model};
 use crate::timeline::{HostSite, HostSiteId, NameId, Span, SpanKind};
-use crate::{stats, wording};
+use crate::{sorting, stats, wording};
 
 /// What takes over this many times as long as it otherwise does is an accident.
 const ONE_OFF: u64 = 4;
@@ -166,7 +166,7 @@ fn places<'a>(model: &'a Model<'_>) -> Vec<PlaceTotal<'a>> {
         discount(place, accidents);
     }
     places.retain(|place| place.total_ns > 0);
-    places.sort_by_key(|place| Reverse(place.total_ns));
+    sorting::by_key(&mut places, |place| Reverse(place.total_ns));
     places
 }
 
@@ -179,7 +179,7 @@ fn is_preemption(model: &Model<'_>, piece: &Piece<'_>) -> bool {
 
 /// Up to `accidents` of the longest are cut down to the next.
 fn discount(place: &mut PlaceTotal<'_>, accidents: usize) {
-    place.members.sort_by_key(|piece| Reverse(piece.ns));
+    sorting::by_key(&mut place.members, |piece| Reverse(piece.ns));
     let usual_ns = place.members.get(accidents).map_or(0, |piece| piece.ns);
     for piece in place.members.iter_mut().take(accidents).filter(|piece| piece.ns / ONE_OFF > usual_ns) {
         piece.ns = usual_ns;

@@ -6,6 +6,7 @@ use gputrace_core::{Collective, CollectiveOp, EndMarker, ProcessKey, Text, is_co
 use serde::Serialize;
 
 use crate::job::{Communicator, Job};
+use crate::sorting;
 use crate::trace::Trace;
 
 /// Ranks that wait in one collective.
@@ -90,7 +91,7 @@ pub fn find(trace: &Trace) -> Option<StuckCollective> {
     }
     let waiting = BTreeSet::from_iter(stuck.values().flatten().map(|(rank, _)| *rank));
     let mut all = Vec::from_iter(stuck.values().filter_map(|waiters| describe(job, waiters, &members)));
-    all.sort_by_key(|one| {
+    sorting::by_key(&mut all, |one| {
         let lacks_only_waiters = one.missing_ranks.iter().all(|rank| waiting.contains(rank));
         let ranks = &one.waiters.waiting_ranks;
         (lacks_only_waiters && one.absent_ranks.is_empty(), std::cmp::Reverse(ranks.len()), ranks[0])

@@ -10,9 +10,9 @@ use crate::host_activity::HostActivity;
 use crate::job::{Part, Straggler};
 use crate::report::cause_key::CauseKey;
 use crate::report::causes::{Cause, CauseKind};
-use crate::stats;
 use crate::timeline::{NameId, OpClass};
 use crate::trace::{ProcessTrace, Trace};
+use crate::{sorting, stats};
 
 /// A reason that explains less than this part of the lateness is left out.
 const LEAST_PART: u64 = 8;
@@ -82,7 +82,7 @@ pub fn explain(trace: &Trace, straggler: &Straggler) -> Vec<Lateness> {
         let cause = host_cause(own.causes, peers.causes);
         reasons.push(Lateness { kind: LatenessKind::Host, ns, cause, kernel: None });
     }
-    reasons.sort_by_key(|reason| Reverse(reason.ns));
+    sorting::by_key(&mut reasons, |reason| Reverse(reason.ns));
     let mut unexplained_ns = straggler.late_ns;
     for reason in &mut reasons {
         reason.ns = reason.ns.min(unexplained_ns);

@@ -13,8 +13,8 @@ use serde::Serialize;
 
 use super::causes::{Cause, CauseKind, CauseTotals};
 use crate::job::{Channel, Job, Rank};
-use crate::stats;
 use crate::trace::Trace;
+use crate::{sorting, stats};
 pub use hang::{StuckCollective, Waiters};
 pub use lateness::{Lateness, LatenessKind};
 pub use totals::CollectiveTotal;
@@ -106,7 +106,7 @@ impl JobReport {
             }
         }));
         let mut groups = Vec::from_iter(job.channels.iter().map(|channel| group(job, channel)));
-        groups.sort_by_key(|group| Reverse(group.wait_ns));
+        sorting::by_key(&mut groups, |group| Reverse(group.wait_ns));
         Self {
             stuck_collective: hang::find(trace),
             ranks: if job.ranks.len() > 1 {

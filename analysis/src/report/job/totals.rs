@@ -8,7 +8,7 @@ use gputrace_core::{CollectiveOp, Text};
 use serde::Serialize;
 
 use crate::job::{CallKind, Job};
-use crate::stats;
+use crate::{sorting, stats};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct CollectiveTotal {
@@ -103,7 +103,7 @@ pub fn by_collective(job: &Job) -> Vec<CollectiveTotal> {
         }
     }
     let mut totals = Vec::from_iter(rows.into_iter().map(|(key, (count, sums))| groups.total(key, count, sums)));
-    totals.sort_by_key(|total| Reverse(total.total_ns));
+    sorting::by_key(&mut totals, |total| Reverse(total.total_ns));
     totals
 }
 
