@@ -36,15 +36,12 @@ pub fn describes_nodes() -> bool {
 impl OriginHook {
     #[inline]
     fn describe(&self, thread: ThreadId, at: Timestamp, of: ArgsOf, work: Work) {
-        let mut args = Vec::new();
-        torch::describe(work, &mut args);
+        let record = |args: PackedArgs<'_>| {
+            self.collector.record(&Event::Host { thread, at, what: HostEvent::Args { of, args } });
+        };
+        torch::describe(work, record);
         if let Some(scope) = xla::scope() {
-            args.push((origin::SCOPE, Value::Text(scope)));
-        }
-        if !args.is_empty() {
-            let mut buffer = Vec::with_capacity(PACKED_BYTES);
-            let what = HostEvent::Args { of, args: PackedArgs::new(&args, &mut buffer) };
-            self.collector.record(&Event::Host { thread, at, what });
+            record(PackedArgs::new(&[(origin::SCOPE, Value::Text(scope))], &mut Vec::with_capacity(PACKED_BYTES)));
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::cache::Cache;
 use crate::derived::{Context, Derived, DerivedStacks};
 use crate::interner::Interner;
 use crate::native::Unwinder;
-use crate::python::PythonReader;
+use crate::python::{PythonFrames, PythonReader};
 use crate::raw::RawStack;
 use crate::resolve::Resolver;
 use crate::walk::Walker;
@@ -58,12 +58,12 @@ impl Capturer {
 
     /// As [`Self::take`], with what PyTorch says of the call.
     #[inline(always)]
-    pub fn take_in(&self, context: Context<'_>) -> StackId {
+    pub(crate) fn take_in(&self, context: Context<'_>) -> StackId {
         self.stored.derived.id_of(self.take(), context)
     }
 
     /// As [`Self::take`], but only Python's frames. `None` if there are none.
-    pub fn take_python(&self) -> Option<StackId> {
+    pub(crate) fn take_python(&self) -> Option<StackId> {
         let mut raw = RawStack::EMPTY;
         self.walker.walk_python(&mut raw);
         if raw.bytes().is_empty() { None } else { Some(self.stored.id_of(raw.bytes())) }
@@ -100,10 +100,20 @@ impl Capturer {
         self.stored.derived.get(id)
     }
 
+    #[inline]
+    pub(crate) fn unwinder(&self) -> Option<&Unwinder> {
+        self.walker.native()
+    }
+
+    #[inline]
+    pub(crate) fn python_frames(&self) -> Option<PythonFrames<'_>> {
+        self.walker.python()?.frames()
+    }
+
     /// The addresses of the PyTorch modules that the calling thread is in, innermost first.
     #[inline]
     pub(crate) fn called_modules(&self) -> impl Iterator<Item = usize> {
-        let mut frames = self.walker.python().and_then(PythonReader::frames);
+        let mut frames = self.python_frames();
         std::iter::from_fn(move || frames.as_mut()?.next_module())
     }
 

@@ -38,7 +38,7 @@ impl RawFrame {
         (tag << TAG_SHIFT) | (u64::from(id) << ID_SHIFT) | (rest & REST_MASK)
     }
 
-    fn from_word(word: u64) -> Self {
+    pub fn from_word(word: u64) -> Self {
         let id = (word >> ID_SHIFT) as u32 & NO_ID;
         let rest = word & REST_MASK;
         match word >> TAG_SHIFT {

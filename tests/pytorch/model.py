@@ -21,6 +21,16 @@ library.define("twice(Tensor x) -> Tensor")
 library.impl("twice", lambda x: x + x, "CPU")
 
 
+def sinh(x):
+    x.exp()  # once
+    return x.exp()  # again
+
+
+# The lines inside it change while one operator runs.
+overrides = torch.library.Library("aten", "IMPL")
+overrides.impl("sinh", sinh, "CPU")
+
+
 class Block(nn.Module):
     def __init__(self, width):
         super().__init__()
@@ -37,6 +47,8 @@ def others():
     nn.functional.conv2d(image, torch.zeros(3, 2, 3, 3, dtype=torch.bfloat16), stride=2)
     torch.cat([image, image[:, :1]], 1).view(1, 1, 1, 3, 6, 6, 1).sum([0, 1], keepdim=True)
     torch.stack([torch.ops.custom.twice(torch.ones(1))] * 31)
+    for _ in range(2):
+        image.sinh()
     for dtype in ["uint8", "int8", "int16", "int32", "int64", "half", "double", "bool", "cfloat", "float8_e4m3fn"]:
         torch.empty(2, dtype=getattr(torch, dtype)).view(1, 2)
 

@@ -128,6 +128,7 @@ fn modules_and_lines(sandbox: &Sandbox, kernels: &[Slice]) {
     assert_eq!(of("aten::mm"), products.map(|(block, layer, count)| vec![place(block, layer); count]).concat());
     assert_eq!(of("aten::tanh_backward"), [1, 0].map(|block| format!("Sequential.{block}.Tanh {}", line("down"))));
     assert_eq!(Vec::from_iter(of("aten::neg").iter().filter_map(|one| one.split(' ').next())), ["First", "Second"]);
+    assert_eq!(of("aten::exp"), ["once", "again", "once", "again"].map(|name| format!(" {}", line(name))));
     let calls = in_order(sandbox, Category::Api).into_iter().map(|slice| slice.detail);
     let stacks = calls.filter_map(|detail| if let Detail::Call(call) = detail { call.stack } else { None });
     for stack in stacks.filter(|stack| stack.autograd_node.is_some()) {

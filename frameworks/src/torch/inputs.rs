@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 
-use foldhash::HashMap;
 use gputrace_core::Value;
 
 use super::layout::{DTYPES, INLINE_DIMENSIONS, LIST_ELEMENTS, TAG_DOUBLE, TAG_INT, TAG_TENSOR};
@@ -12,8 +11,6 @@ use super::sys::{IValue, Library, field};
 const MAX_LIST: usize = 30;
 const MAX_INPUTS: usize = 256;
 const MAX_DIMENSIONS: usize = 64;
-/// They only save work, so they are simply forgotten at this many.
-const MAX_SPELLINGS: usize = 4096;
 
 /// Each input begins with one of these, or with a tensor's type. A tensor goes on with its number of dimensions and its
 /// sizes, and a list of tensors with its length and each one's dimensions and sizes.
@@ -27,7 +24,14 @@ const TENSOR_LIST: i64 = -4;
 pub struct InputStack {
     words: Vec<i64>,
     scalars: Vec<Scalar>,
-    spellings: HashMap<Box<[i64]>, [Value; 2]>,
+}
+
+/// One operator's.
+#[derive(Clone, Copy, Hash)]
+pub struct Inputs<'a> {
+    /// Equal for equal shapes and types.
+    pub words: &'a [i64],
+    scalars: &'a [Scalar],
 }
 
 /// Where an operator's begin or end.
@@ -38,7 +42,7 @@ pub struct Position {
 }
 
 /// An integer or a Boolean. No operator's work depends on a float.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 struct Scalar {
     input: usize,
     is_in_list: bool,
@@ -76,37 +80,9 @@ impl InputStack {
         }
     }
 
-    /// The shapes and the types, as JSON.
-    pub fn spell(&mut self, [from, to]: [Position; 2]) -> [Value; 2] {
-        let words = &self.words[from.words..to.words];
-        if let Some(known) = self.spellings.get(words) {
-            return known.clone();
-        }
-        if self.spellings.len() == MAX_SPELLINGS {
-            self.spellings.clear();
-        }
-        let (shapes, dtypes) = decode(words);
-        let spelt = [format!("[{}]", shapes.join(", ")), format!("{dtypes:?}")].map(|json| Value::Text(json.into()));
-        self.spellings.insert(words.into(), spelt.clone());
-        spelt
-    }
-
-    /// As JSON, up to the last input that is one.
-    pub fn spell_scalars(&self, [from, to]: [Position; 2]) -> Value {
-        let mut texts = Vec::new();
-        for input in self.scalars[from.scalars..to.scalars].chunk_by(|a, b| a.input == b.input) {
-            let mut text = String::new();
-            for (scalar, separator) in input.iter().zip(std::iter::once("").chain(std::iter::repeat(", "))) {
-                let _ = match (scalar.is_bool, scalar.value) {
-                    (true, 0) => write!(text, "{separator}False"),
-                    (true, _) => write!(text, "{separator}True"),
-                    (false, value) => write!(text, "{separator}{value}"),
-                };
-            }
-            texts.resize(input[0].input, String::new());
-            texts.push(if input[0].is_in_list { format!("[{text}]") } else { text });
-        }
-        Value::Text(format!("{texts:?}").into())
+    #[inline]
+    pub fn between(&self, [from, to]: [Position; 2]) -> Inputs<'_> {
+        Inputs { words: &self.words[from.words..to.words], scalars: &self.scalars[from.scalars..to.scalars] }
     }
 
     fn push_list(&mut self, torch: &Library, list: &IValue, index: usize) {
@@ -156,6 +132,32 @@ impl InputStack {
             let value = if is_bool { (scalar.payload as u8).into() } else { scalar.payload as i64 };
             self.scalars.push(Scalar { input, is_in_list, is_bool, value });
         }
+    }
+}
+
+impl Inputs<'_> {
+    /// The shapes and the types, as JSON.
+    pub fn spell(self) -> [Value; 2] {
+        let (shapes, dtypes) = decode(self.words);
+        [format!("[{}]", shapes.join(", ")), format!("{dtypes:?}")].map(|json| Value::Text(json.into()))
+    }
+
+    /// As JSON, up to the last input that is one.
+    pub fn spell_scalars(self) -> Value {
+        let mut texts = Vec::new();
+        for input in self.scalars.chunk_by(|a, b| a.input == b.input) {
+            let mut text = String::new();
+            for (scalar, separator) in input.iter().zip(std::iter::once("").chain(std::iter::repeat(", "))) {
+                let _ = match (scalar.is_bool, scalar.value) {
+                    (true, 0) => write!(text, "{separator}False"),
+                    (true, _) => write!(text, "{separator}True"),
+                    (false, value) => write!(text, "{separator}{value}"),
+                };
+            }
+            texts.resize(input[0].input, String::new());
+            texts.push(if input[0].is_in_list { format!("[{text}]") } else { text });
+        }
+        Value::Text(format!("{texts:?}").into())
     }
 }
 

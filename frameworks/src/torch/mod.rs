@@ -6,6 +6,7 @@
 
 mod allocator;
 mod callbacks;
+mod descriptions;
 mod discovery;
 mod forward;
 mod holders;
@@ -19,7 +20,7 @@ mod sys;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use gputrace_core::{ActivityKind, Config, Error, Notice, Sinks, StackId, Value};
+use gputrace_core::{ActivityKind, Config, Error, Notice, PackedArgs, Sinks, StackId};
 use gputrace_process::{guest, loaded};
 use gputrace_stacks::{Capturer, Catalog};
 
@@ -123,8 +124,8 @@ pub fn take_stack(capturer: &Capturer) -> StackId {
 }
 
 #[inline]
-pub(crate) fn describe(work: Work, args: &mut Vec<(&'static str, Value)>) {
+pub(crate) fn describe(work: Work, record: impl FnOnce(PackedArgs<'_>)) {
     if let Some(operators) = operators() {
-        operators.describe(work, args);
+        operators.describe(work, record);
     }
 }

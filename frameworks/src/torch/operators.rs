@@ -4,10 +4,10 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use gputrace_core::pytorch::{self, origin};
-use gputrace_core::{StackId, Value, to_text};
-use gputrace_stacks::{Capturer, Context, ModuleId, Modules};
+use gputrace_core::{PackedArgs, StackId, pytorch};
+use gputrace_stacks::{Capturer, Context, ModuleId, Modules, StackMemo};
 
+use super::descriptions::{Call, Descriptions};
 use super::forward::{ForwardSites, NODES_KEPT, Site};
 use super::inputs::{InputStack, Position};
 use super::sys::{Library, RecordFunction};
@@ -39,7 +39,7 @@ pub enum Work {
 
 #[derive(Clone, Copy)]
 enum Kind {
-    /// One of ATen's. The Python frames stay as they are until it ends.
+    /// One of ATen's. The Python frames that called it stay as they are until it ends.
     BuiltIn,
     /// A custom operator, or the forward pass of an autograd function.
     Custom,
@@ -66,8 +66,8 @@ struct Thread {
     open: Vec<Open>,
     names: Vec<u8>,
     inputs: InputStack,
-    /// Python's frames, if they have been taken since Python last ran.
-    python_stack: Option<Option<StackId>>,
+    stacks: StackMemo,
+    descriptions: Descriptions,
     /// The number of the first autograd node that has no site yet.
     next_node: Option<u64>,
     /// Of the node that it ran last.
@@ -90,11 +90,6 @@ impl Thread {
     fn operator(&self) -> Option<usize> {
         let place = self.open.iter().rposition(|open| !matches!(open.kind, Kind::Wrapper))?;
         if matches!(self.open[place].kind, Kind::Node { .. }) { None } else { Some(place) }
-    }
-
-    #[inline]
-    fn name(&self, open: Option<&Open>) -> &[u8] {
-        open.map_or(&[], |open| &self.names[open.name.clone()])
     }
 
     #[inline]
@@ -161,6 +156,7 @@ impl Operators {
             let place = thread.open.iter().rposition(|open| open.function == function)?;
             if place == 0 || !matches!(thread.open[place - 1].kind, Kind::BuiltIn) {
                 self.note_new_nodes(thread);
+                thread.stacks.end_call();
             }
             thread.truncate(place);
             Some(())
@@ -171,12 +167,14 @@ impl Operators {
     #[inline(always)]
     pub fn take_stack(&self, capturer: &Capturer) -> Option<StackId> {
         with_thread(|thread| {
-            let node = thread.open.last().and(thread.node());
-            let operator = thread.name(thread.operator().map(|place| &thread.open[place]));
-            let autograd_node = thread.name(node);
+            thread.open.last()?;
+            let node = thread.node();
+            let name = |open: Option<&Open>| open.map_or(&[][..], |open| &thread.names[open.name.clone()]);
+            let operator = name(thread.operator().map(|place| &thread.open[place]));
+            let autograd_node = name(node);
             let autograd_node = autograd_node.strip_prefix(b"torch::autograd::").unwrap_or(autograd_node);
             let forward = node.and_then(forward_of).and_then(|site| site.stack);
-            (!thread.open.is_empty()).then(|| capturer.take_in(Context { operator, autograd_node, forward }))
+            Some(thread.stacks.take_in(capturer, Context { operator, autograd_node, forward }))
         })
     }
 
@@ -185,28 +183,21 @@ impl Operators {
         with_thread(|thread| self.site(thread).stack)
     }
 
-    /// Adds the arguments that say where the work comes from.
-    pub fn describe(&self, work: Work, args: &mut Vec<(&'static str, Value)>) {
+    /// Gives `record` the arguments that say where the work comes from, if there are any.
+    #[inline]
+    pub fn describe(&self, work: Work, record: impl FnOnce(PackedArgs<'_>)) {
         with_thread(|thread| {
-            if let Some(modules) = &self.modules
-                && let Some(module) = self.forward_site(thread).map_or_else(|own| own, |site| site.module)
-            {
-                args.push((origin::MODULE, Value::Text(modules.name(module).into())));
-            }
-            let place = thread.operator().filter(|_| self.takes_shapes)?;
-            let continues = std::mem::replace(&mut thread.open[place].has_worked[work as usize], true);
-            let Open { name, inputs, .. } = &thread.open[place];
-            let name = &thread.names[name.clone()];
-            if self.capturer.is_none() {
-                args.push((origin::OPERATOR, Value::Text(to_text(name))));
-            }
-            args.extend([origin::SHAPES, origin::DTYPES].into_iter().zip(thread.inputs.spell(*inputs)));
-            if str::from_utf8(name).is_ok_and(pytorch::needs_scalars) {
-                args.push((origin::SCALARS, thread.inputs.spell_scalars(*inputs)));
-            }
-            if continues {
-                args.push((origin::CONTINUES, Value::Bool(true)));
-            }
+            let module = self.forward_site(thread).map_or_else(|own| own, |site| site.module);
+            let call = thread.operator().filter(|_| self.takes_shapes).map(|place| {
+                let open = &mut thread.open[place];
+                Call {
+                    operator: &thread.names[open.name.clone()],
+                    is_named_by_stack: self.capturer.is_some(),
+                    inputs: thread.inputs.between(open.inputs),
+                    continues: std::mem::replace(&mut open.has_worked[work as usize], true),
+                }
+            });
+            record(thread.descriptions.of(self.modules.as_ref().zip(module), call)?);
             Some(())
         });
     }
@@ -219,7 +210,9 @@ impl Operators {
         let module = match thread.built_in() {
             Some(outer) => outer.module,
             None => {
-                thread.python_stack = None;
+                if let (Kind::BuiltIn, Some(capturer)) = (kind, &self.capturer) {
+                    thread.stacks.begin_call(capturer);
+                }
                 thread.next_node.get_or_insert_with(|| (self.torch.next_sequence_number)());
                 // SAFETY: a module that has no name yet was entered since the last operator began. So Python has only
                 // just made this call, and any operator may take the GIL.
@@ -258,9 +251,7 @@ impl Operators {
 
     fn site(&self, thread: &mut Thread) -> Site {
         self.forward_site(thread).unwrap_or_else(|module| {
-            let take = || self.capturer.as_ref()?.take_python();
-            let stack =
-                if thread.built_in().is_some() { *thread.python_stack.get_or_insert_with(take) } else { take() };
+            let stack = self.capturer.as_ref().and_then(|capturer| thread.stacks.take_python(capturer));
             Site { stack, module }
         })
     }

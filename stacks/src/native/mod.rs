@@ -6,6 +6,7 @@ mod loaded;
 mod loader;
 mod rule;
 mod stack_memory;
+mod trail;
 
 use gputrace_core::{Error, digest};
 
@@ -14,6 +15,7 @@ use self::loaded::LoadedObject;
 use self::loader::{Loader, Region};
 use self::rule::Rule;
 use self::stack_memory::StackMemory;
+pub use self::trail::Trail;
 use crate::cache::{Cache, mix};
 use crate::hidden::{self, Role};
 use crate::interner::Interner;
@@ -125,6 +127,20 @@ impl<'a> NativeFrames<'a> {
         Self { unwinder, stack, next: Some(from), region: Region::default(), seen: Default::default(), lookups: 0 }
     }
 
+    /// The frame still lacks its end.
+    #[inline(always)]
+    fn site(&mut self, at: Registers) -> Option<(Rule, NativeFrame)> {
+        if !self.region.contains(at.pc) {
+            self.region = self.region_of(at.pc)?;
+        }
+        let unwinder = self.unwinder;
+        let key = mix(self.region.version() ^ at.pc as u64);
+        let [first, second, site] = unwinder.call_sites.try_get_or(key, || unwinder.read_call_site(at.pc))?;
+        let role = ROLES[(site >> TAG_SHIFT) as usize]?;
+        let frame = NativeFrame { word: site & ((1 << TAG_SHIFT) - 1), role, stack_end: at.sp };
+        Some((Rule::from_words([first, second]), frame))
+    }
+
     fn region_of(&mut self, address: usize) -> Option<Region> {
         if let Some(region) = self.seen.iter().take(self.lookups).find(|region| region.contains(address)) {
             return Some(*region);
@@ -142,16 +158,9 @@ impl Iterator for NativeFrames<'_> {
     #[inline(always)]
     fn next(&mut self) -> Option<NativeFrame> {
         let at = self.next.take()?;
-        if !self.region.contains(at.pc) {
-            self.region = self.region_of(at.pc)?;
-        }
-        let unwinder = self.unwinder;
-        let key = mix(self.region.version() ^ at.pc as u64);
-        let [first, second, site] = unwinder.call_sites.try_get_or(key, || unwinder.read_call_site(at.pc))?;
-        let role = ROLES[(site >> TAG_SHIFT) as usize]?;
-        self.next = Rule::from_words([first, second]).step(at, self.stack);
-        let stack_end = self.next.map_or(at.sp, |caller| caller.sp);
-        Some(NativeFrame { word: site & ((1 << TAG_SHIFT) - 1), role, stack_end })
+        let (rule, frame) = self.site(at)?;
+        self.next = rule.step(at, self.stack);
+        Some(NativeFrame { stack_end: self.next.map_or(at.sp, |caller| caller.sp), ..frame })
     }
 }
 

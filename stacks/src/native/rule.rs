@@ -38,6 +38,13 @@ pub struct Rule {
     flags: u8,
 }
 
+/// Where on the stack a frame keeps its caller's registers.
+pub struct Places {
+    pub caller_sp: Option<usize>,
+    pub return_address: usize,
+    pub fp: Option<usize>,
+}
+
 impl Rule {
     pub fn find(object: &LoadedObject, address: usize) -> Option<Self> {
         Self::find_with_frame(object, address).map(|(rule, _)| rule)
@@ -96,19 +103,33 @@ impl Rule {
     /// The caller's registers, with its `pc` inside the call. Each step goes up the stack, so every walk ends.
     #[inline]
     pub fn step(self, from: Registers, stack: StackMemory<'_>) -> Option<Registers> {
-        let address = |location: Location, cfa: usize| {
-            // Nowhere is address zero, which is not on the stack.
-            [0, from.sp, from.fp, cfa][usize::from(location.base & 3)].wrapping_add_signed(location.offset as isize)
-        };
-        let cfa = address(self.cfa, 0);
+        let cfa = self.cfa.address(from, 0);
         let sp = if self.flags & INDIRECT == 0 { cfa } else { stack.read(cfa)? };
-        let pc = cpu::without_signature(stack.read(address(self.return_address, sp))?);
-        let fp = if self.fp.base == NOWHERE { from.fp } else { stack.read(address(self.fp, sp))? };
+        let pc = cpu::without_signature(stack.read(self.return_address.address(from, sp))?);
+        let fp = if self.fp.base == NOWHERE { from.fp } else { stack.read(self.fp.address(from, sp))? };
         if sp <= from.sp || pc == 0 {
             return None;
         }
         let pc = if self.flags & SIGNAL == 0 { pc - 1 } else { pc };
         Some(Registers { pc, sp, fp })
+    }
+
+    /// Whether it ends every walk.
+    pub fn is_last(self) -> bool {
+        self.return_address.base == NOWHERE
+    }
+
+    pub fn needs_fp(self) -> bool {
+        [self.cfa, self.return_address, self.fp].iter().any(|location| location.base == FROM_FP)
+    }
+
+    /// Those that [`Self::step`] read to find this caller.
+    pub fn places(self, from: Registers, caller_sp: usize) -> Places {
+        Places {
+            caller_sp: (self.flags & INDIRECT != 0).then(|| self.cfa.address(from, 0)),
+            return_address: self.return_address.address(from, caller_sp),
+            fp: (self.fp.base != NOWHERE).then(|| self.fp.address(from, caller_sp)),
+        }
     }
 
     pub fn words(self) -> [u64; 2] {
@@ -130,6 +151,12 @@ impl Rule {
 }
 
 impl Location {
+    /// Nowhere is address zero, which is not on the stack.
+    #[inline(always)]
+    fn address(self, from: Registers, cfa: usize) -> usize {
+        [0, from.sp, from.fp, cfa][usize::from(self.base & 3)].wrapping_add_signed(self.offset as isize)
+    }
+
     fn new(register: Register, offset: i64) -> Option<Self> {
         let base = match register {
             cpu::SP => FROM_SP,

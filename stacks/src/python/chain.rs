@@ -41,6 +41,35 @@ impl<'a, M: Memory> Chain<'a, M> {
         Self { layout, memory, frame, stack_address }
     }
 
+    /// The next link, without its stack address.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Link> {
+        let Self { layout, memory, frame, .. } = *self;
+        if frame == 0 {
+            return None;
+        }
+        let is_dummy = layout.minor >= 12 && memory.byte(frame, layout.frame_owner) >= OWNED_BY_C_STACK;
+        let (code, instruction) = match layout.minor {
+            _ if is_dummy => (0, 0),
+            10 => {
+                let index = memory.int(frame, layout.frame_instruction) as i32;
+                (memory.word(frame, layout.frame_code), index.max(0) as usize)
+            }
+            _ => {
+                (memory.word(frame, layout.frame_code) & !REFERENCE_TAGS, memory.word(frame, layout.frame_instruction))
+            }
+        };
+        Some(Link { frame, code, instruction, stack_address: 0 })
+    }
+
+    /// Quicker than `next`, but no link from now on has its stack address.
+    #[inline(always)]
+    pub fn next_unplaced(&mut self) -> Option<Link> {
+        let link = self.peek()?;
+        self.frame = self.memory.word(link.frame, self.layout.frame_previous);
+        Some(link)
+    }
+
     /// Moves to the caller of the current frame, which is not null, and returns the stack address of the one it left.
     #[inline]
     fn advance(&mut self) -> usize {
@@ -77,34 +106,24 @@ impl<M: Memory> Iterator for Chain<'_, M> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Link> {
-        let Self { layout, memory, frame, .. } = *self;
-        if frame == 0 {
-            return None;
-        }
-        let is_dummy = layout.minor >= 12 && memory.byte(frame, layout.frame_owner) >= OWNED_BY_C_STACK;
-        let (code, instruction) = match layout.minor {
-            _ if is_dummy => (0, 0),
-            10 => {
-                let index = memory.int(frame, layout.frame_instruction) as i32;
-                (memory.word(frame, layout.frame_code), index.max(0) as usize)
-            }
-            _ => {
-                (memory.word(frame, layout.frame_code) & !REFERENCE_TAGS, memory.word(frame, layout.frame_instruction))
-            }
-        };
-        Some(Link { frame, code, instruction, stack_address: self.advance() })
+        let link = self.peek()?;
+        Some(Link { stack_address: self.advance(), ..link })
     }
 }
 
 impl Link {
+    #[inline(always)]
+    pub fn code<'a, M: Memory>(self, interpreter: &'a Interpreter, memory: &'a M) -> Option<Code<'a, M>> {
+        let layout = interpreter.layout();
+        let is_code = self.code != 0 && memory.word(self.code, layout.object_type) == interpreter.code_type();
+        is_code.then_some(Code { address: self.code, layout, memory })
+    }
+
     /// Its code, and the number of its instruction. None for a frame that Python's own tracebacks leave out.
     #[inline]
     pub fn call_site<'a, M: Memory>(self, interpreter: &'a Interpreter, memory: &'a M) -> Option<(Code<'a, M>, usize)> {
         let layout = interpreter.layout();
-        if self.code == 0 || memory.word(self.code, layout.object_type) != interpreter.code_type() {
-            return None;
-        }
-        let code = Code { address: self.code, layout, memory };
+        let code = self.code(interpreter, memory)?;
         if layout.minor == 10 {
             return Some((code, self.instruction));
         }
