@@ -136,6 +136,7 @@ impl Walk<'_> {
     }
 
     /// Nearly all records go this way, which unlike `step` has no branch that depends on their category.
+    #[inline(never)]
     fn take_shortcuts(&mut self, mut id: InstructionId, until: usize) -> InstructionId {
         let shortcuts = &self.program.shortcuts[..];
         let mut free_from = self.free_from;

@@ -1,5 +1,7 @@
 //! What one wave did, before that is matched with its code. Times are shader cycles.
 
+use std::hint::select_unpredictable;
+
 use gputrace_backend_rocprof::thread_trace::WavePlace;
 
 /// No real trace gets here, and sums of such times cannot overflow.
@@ -65,8 +67,9 @@ impl Record {
     }
 }
 
+#[inline]
 pub fn cycles_between(from: u64, to: u64) -> u32 {
-    u32::try_from(to.saturating_sub(from)).unwrap_or(u32::MAX)
+    u32::try_from(select_unpredictable(from < to, to.wrapping_sub(from), 0)).unwrap_or(u32::MAX)
 }
 
 /// The wave went on at an address that its code alone does not give.

@@ -1,6 +1,6 @@
 //! Times instructions on gfx11 and gfx12. A token comes as an instruction issues, and its kind implies its length.
 
-use std::hint::select_unpredictable;
+use std::hint::{cold_path, select_unpredictable};
 
 use gputrace_backend_rocprof::thread_trace::{Generation, Header, Listener, Token};
 
@@ -8,11 +8,16 @@ use super::log::{Category, LAST_CYCLE, Mode, Record, WaveLog, cycles_between};
 use super::rdna_kinds::{self, BARRIER, INDIRECT_JUMP, KINDS, RETURN_FROM_TRAP, TRAP};
 use super::waves::{SLOTS, Waves};
 
-#[derive(Clone, Copy, Default)]
+/// Tokens are timed so many at once. Two short loops are quicker than one that both decodes and times.
+const BATCH_TOKENS: usize = 256;
+const NOT_READY: u64 = u64::MAX;
+
+#[derive(Clone, Copy)]
 struct SlotState {
     /// When the wave last issued or became ready.
     since: u64,
-    is_ready: bool,
+    /// The same, if it is ready.
+    ready_since: u64,
     /// gfx11 has a token for entering a barrier, and none for leaving it.
     is_in_barrier: bool,
 }
@@ -21,7 +26,7 @@ impl SlotState {
     #[inline]
     fn change(&mut self, now: u64, is_ready: bool) {
         self.since = self.since.max(now);
-        self.is_ready = is_ready;
+        self.ready_since = if is_ready { self.since } else { NOT_READY };
     }
 
     /// The barrier lasts until the wave's next sign of life.
@@ -30,6 +35,7 @@ impl SlotState {
         if !self.is_in_barrier {
             return;
         }
+        cold_path();
         self.is_in_barrier = false;
         if let Some(barrier) = log.records.last_mut() {
             barrier.category = Category::Message;
@@ -44,42 +50,58 @@ pub struct Timer<'a> {
     states: [SlotState; SLOTS],
     kinds: [Option<(Category, u32)>; KINDS],
     is_gfx11: bool,
-    /// On gfx11, the news that waves are ready is a cycle late. So the other tokens of a cycle wait here for it.
-    held: Vec<Token>,
-    held_cycle: u64,
+    /// In the order of their cycles.
+    batch: Vec<(u64, Token)>,
 }
 
 impl<'a> Timer<'a> {
     pub fn new(header: Header, waves: Waves<'a>) -> Self {
         Self {
             waves,
-            states: [SlotState::default(); SLOTS],
+            states: [SlotState { since: 0, ready_since: NOT_READY, is_in_barrier: false }; SLOTS],
             kinds: std::array::from_fn(|kind| rdna_kinds::describe(header, kind as u16)),
             is_gfx11: header.generation == Generation::Gfx11,
-            held: Vec::new(),
-            held_cycle: 0,
+            batch: Vec::with_capacity(BATCH_TOKENS),
         }
     }
 
     pub fn finish(mut self) {
-        self.release_held();
+        self.time_first(self.batch.len());
         self.waves.deliver_all();
     }
 
-    fn release_held(&mut self) {
-        for index in 0..self.held.len() {
-            self.apply(self.held_cycle, self.held[index]);
-        }
-        self.held.clear();
+    /// Where in the batch that cycle's tokens begin. No real cycle has anything like half a batch of them.
+    fn start_of(&self, cycle: u64) -> usize {
+        let own = self.batch.iter().rev().take(BATCH_TOKENS / 2).take_while(|(other, _)| *other == cycle);
+        self.batch.len() - own.count()
     }
 
-    #[inline(always)]
-    fn apply(&mut self, now: u64, token: Token) {
-        match token {
-            Token::Instruction { slot, kind, .. } => match self.kinds[usize::from(kind)] {
-                Some((category, cycles)) => self.add(now, slot.into(), category, cycles),
-                None => self.add_special(now, slot.into(), kind),
-            },
+    /// The last cycle's tokens stay, since a late one may still belong before them.
+    #[cold]
+    fn make_room(&mut self, cycle: u64) {
+        self.time_first(self.start_of(cycle));
+    }
+
+    fn time_first(&mut self, tokens: usize) {
+        let mut batch = std::mem::take(&mut self.batch);
+        for (cycle, token) in &batch[..tokens] {
+            let now = LAST_CYCLE.min(*cycle);
+            if let Token::Instruction { slot, kind, .. } = *token
+                && let Some((category, cycles)) = self.kinds[usize::from(kind)]
+            {
+                self.add(now, slot.into(), category, cycles);
+            } else {
+                self.apply(now, token);
+            }
+        }
+        batch.drain(..tokens);
+        self.batch = batch;
+    }
+
+    #[inline(never)]
+    fn apply(&mut self, now: u64, token: &Token) {
+        match *token {
+            Token::Instruction { slot, kind, .. } => self.add_special(now, slot.into(), kind),
             Token::Immediate { slots } => {
                 for slot in set_bits(slots) {
                     self.add(now, slot, Category::Immediate, 1);
@@ -91,7 +113,7 @@ impl<'a> Timer<'a> {
                     self.states[slot].change(now, true);
                 }
             }
-            _ => self.waves.on_token(now, token),
+            _ => self.waves.on_token(now, *token),
         }
     }
 
@@ -127,11 +149,14 @@ impl<'a> Timer<'a> {
         state.leave_barrier(log, now);
         let is_immediate = category == Category::Immediate;
         if log.mode == Mode::Running {
-            let is_stalled = state.is_ready & (state.since >= log.begin.unwrap_or(0));
-            let stalled_from = select_unpredictable(is_stalled, state.since, now);
-            let free_from = log.records.last().map_or(now, Record::end);
-            let begin = select_unpredictable(is_immediate, free_from, stalled_from).min(now);
-            let stall_cycles = cycles_between(begin, now);
+            let waited_from = match log.records.last() {
+                Some(last) => select_unpredictable(is_immediate, last.end(), state.ready_since),
+                // It was the slot's earlier wave that was ready.
+                None if is_immediate || Some(state.ready_since) < log.begin => now,
+                None => state.ready_since,
+            };
+            let stall_cycles = cycles_between(waited_from, now);
+            let begin = now - u64::from(stall_cycles);
             let cycles = stall_cycles.saturating_add(busy_cycles);
             log.records.push(Record { category, begin, stall_cycles, cycles });
         }
@@ -142,17 +167,15 @@ impl<'a> Timer<'a> {
 impl Listener for Timer<'_> {
     #[inline(always)]
     fn on_token(&mut self, cycle: u64, token: Token) {
-        let now = cycle.min(LAST_CYCLE);
-        if !self.is_gfx11 {
-            return self.apply(now, token);
-        }
-        if now != self.held_cycle {
-            self.release_held();
-            self.held_cycle = now;
+        if self.batch.len() == BATCH_TOKENS {
+            self.make_room(cycle);
         }
         match token {
-            Token::Ready { .. } => self.apply(now.saturating_sub(1), token),
-            _ => self.held.push(token),
+            // On gfx11, the news that waves are ready is a cycle late.
+            Token::Ready { .. } if self.is_gfx11 => {
+                self.batch.insert(self.start_of(cycle), (cycle.saturating_sub(1), token));
+            }
+            _ => self.batch.push((cycle, token)),
         }
     }
 }

@@ -14,20 +14,19 @@ pub fn slot_index(simd: u8, slot: u8) -> usize {
 pub struct Waves<'a> {
     header: Header,
     /// By `slot_index`.
-    pub logs: Vec<WaveLog>,
+    pub logs: [WaveLog; SLOTS],
     deliver: &'a mut dyn FnMut(&mut WaveLog),
 }
 
 impl<'a> Waves<'a> {
     pub fn new(header: Header, deliver: &'a mut dyn FnMut(&mut WaveLog)) -> Self {
         let traced = header.traced_place();
-        let mut logs = Vec::new();
-        for index in 0..SLOTS {
+        let logs = std::array::from_fn(|index| {
             let simd = traced.simd + (index / SLOTS_OF_A_SIMD) as u8;
             let mut log = WaveLog::default();
             log.place = WavePlace { cu: traced.cu, simd, slot: (index % SLOTS_OF_A_SIMD) as u8 };
-            logs.push(log);
-        }
+            log
+        });
         Self { header, logs, deliver }
     }
 

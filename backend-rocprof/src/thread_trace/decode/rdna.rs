@@ -1,7 +1,7 @@
 //! The tokens of gfx11 and gfx12: runs of nibbles, each known by its lowest bits, and each with the cycles since the
 //! one before.
 
-use super::bits::{HEADER_BYTES, field, word_at};
+use super::bits::{HEADER_BYTES, field, short_word_at, word_at};
 use super::engine::{Damage, WavePlace};
 use super::listener::{Listener, Token};
 use super::registers::{ADDRESS_MASK, Registers};
@@ -21,6 +21,8 @@ enum Kind {
     Padding,
     /// It matters here only for its time.
     Other,
+    /// So does this, which says that a unit is busy. Most instructions are followed by one.
+    Busy,
     ShortTime,
     Timestamp,
     Start,
@@ -41,14 +43,33 @@ struct Shape {
     bits: u8,
     /// The first bit and the width of its cycles.
     time: (u8, u8),
+    /// These two are right only for instructions and `Busy`, which are short and have their cycles in their first byte.
+    cycles: u8,
+    mask: u32,
+}
+
+impl Shape {
+    #[inline]
+    fn instruction(&self, word: u64) -> Option<Token> {
+        let Kind::Instruction(slot_bit, first_kind) = self.kind else { return None };
+        let rest = u64::from((word as u32 & self.mask) >> slot_bit);
+        Some(Token::Instruction { simd: 0, slot: field(rest, 0, 5) as u8, kind: first_kind + (rest >> 5) as u16 })
+    }
 }
 
 /// The low bits that mark a token and their number, its kind, its length, and its time field.
 type Rule = (u8, u8, Kind, u8, (u8, u8));
 
+/// By a token's first byte.
+struct Table {
+    shapes: [Shape; 256],
+    /// The lengths of instructions and `Busy`, and 0 for the others. Each token waits for this look-up of the one
+    /// before, which is quickest in a table of plain bytes.
+    bits_in_run: [u8; 256],
+}
+
 pub struct Layout {
-    /// By a token's first byte.
-    tokens: [Shape; 256],
+    tokens: Table,
     processor_bits: u8,
     start_slot_bit: u8,
     start_pipe_bit: u8,
@@ -64,8 +85,8 @@ const SHARED_RULES: [Rule; 18] = [
     (0b0_1100, 5, Kind::Start, 32, (5, 2)),
     (0b1_0101, 5, Kind::End, 20, (5, 3)),
     (0b011, 3, Kind::Instruction(7, Token::VECTOR_KIND), 12, (3, 3)),
-    (0b1111, 4, Kind::Other, 8, (4, 2)), // memory unit busy
-    (0b1110, 4, Kind::Other, 8, (4, 2)), // arithmetic unit busy
+    (0b1111, 4, Kind::Busy, 8, (4, 2)), // memory
+    (0b1110, 4, Kind::Busy, 8, (4, 2)), // arithmetic
     (0b1101, 4, Kind::Instruction(7, Token::IMMEDIATE_KIND), 12, (4, 3)),
     (0b0_0100, 5, Kind::Immediates, 24, (5, 3)),
     (0b1_0100, 5, Kind::Ready, 24, (5, 3)),
@@ -115,20 +136,44 @@ pub static GFX12: Layout = Layout {
 };
 
 /// A generation's own rules win over the shared ones.
-const fn table(own: &[Rule]) -> [Shape; 256] {
-    let mut tokens = [Shape { kind: Kind::Invalid, bits: 4, time: (0, 0) }; 256];
+const fn table(own: &[Rule]) -> Table {
+    let mut bits_in_run = [0; 256];
+    let mut shapes = [Shape { kind: Kind::Invalid, bits: 4, time: (0, 0), cycles: 0, mask: 0 }; 256];
     let mut index = 0;
     while index < SHARED_RULES.len() + own.len() {
         let rule = if index < SHARED_RULES.len() { SHARED_RULES[index] } else { own[index - SHARED_RULES.len()] };
         let (mark, mark_bits, kind, bits, time) = rule;
         let mut byte = mark as usize;
-        while byte < tokens.len() {
-            tokens[byte] = Shape { kind, bits, time };
+        while byte < shapes.len() {
+            let cycles = field(byte as u64, time.0, time.1) as u8;
+            bits_in_run[byte] = if matches!(kind, Kind::Instruction(..) | Kind::Busy) { bits } else { 0 };
+            shapes[byte] = Shape { kind, bits, time, cycles, mask: !u32::MAX.unbounded_shl(bits as u32) };
             byte += 1 << mark_bits;
         }
         index += 1;
     }
-    tokens
+    Table { shapes, bits_in_run }
+}
+
+/// Most of a large trace is runs of instructions and `Busy`. Returns the bit and the cycle after such a run.
+#[inline(never)]
+fn decode_run(bytes: &[u8], table: &Table, mut bit: usize, mut now: u64, listener: &mut impl Listener) -> (usize, u64) {
+    let Some(mut word) = short_word_at(bytes, bit) else { return (bit, now) };
+    let mut first_byte = usize::from(word as u8);
+    while let bits @ 1.. = table.bits_in_run[first_byte]
+        && let Some(next_word) = short_word_at(bytes, bit + usize::from(bits))
+    {
+        let token = &table.shapes[first_byte];
+        bit += usize::from(bits);
+        now = now.saturating_add(token.cycles.into());
+        if let Some(instruction) = token.instruction(word) {
+            listener.on_token(now, instruction);
+        }
+        // From this word, so that the look-up need not wait for the next to load.
+        first_byte = usize::from((word >> bits) as u8);
+        word = next_word;
+    }
+    (bit, now)
 }
 
 pub fn decode(
@@ -143,7 +188,7 @@ pub fn decode(
     while bit < bytes.len() * 8 {
         let at_byte = bit / 8;
         let word = word_at(bytes, bit);
-        let token = layout.tokens[usize::from(word as u8)];
+        let token = &layout.tokens.shapes[usize::from(word as u8)];
         bit += usize::from(token.bits);
         if bit > bytes.len() * 8 {
             break;
@@ -159,10 +204,11 @@ pub fn decode(
         now = now.saturating_add(cycles);
         match token.kind {
             Kind::Other => {}
-            Kind::Instruction(slot_bit, first_kind) => {
-                let rest = field(word, 0, token.bits) >> slot_bit;
-                let kind = first_kind + (rest >> 5) as u16;
-                listener.on_token(now, Token::Instruction { simd: 0, slot: field(rest, 0, 5) as u8, kind });
+            Kind::Instruction(..) | Kind::Busy => {
+                if let Some(instruction) = token.instruction(word) {
+                    listener.on_token(now, instruction);
+                }
+                (bit, now) = decode_run(bytes, &layout.tokens, bit, now, listener);
             }
             Kind::Immediates => listener.on_token(now, Token::Immediate { slots: field(word, 8, 16) as u32 }),
             Kind::Ready => listener.on_token(now, Token::Ready { slots: field(word, 8, 16) as u32 }),
