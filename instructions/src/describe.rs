@@ -56,7 +56,11 @@ pub fn describe(
     chosen: impl ExactSizeIterator<Item = (InstructionId, Totals)>,
 ) -> (Vec<Instruction>, Option<String>) {
     // It holds all of LLVM, so it is not loaded for nothing.
-    let comgr = if chosen.len() == 0 { None } else { Comgr::find() };
+    if chosen.len() == 0 {
+        return (Vec::new(), None);
+    }
+    let found = Comgr::find();
+    let comgr = found.as_ref().ok().copied();
     let mut describers = HashMap::default();
     let mut instructions = Vec::new();
     for (id, totals) in chosen {
@@ -66,8 +70,8 @@ pub fn describe(
         instructions.push(describer.describe(decoded, totals));
     }
     let lacking = describers.values().filter(|describer| describer.disassembler.is_none());
-    let problem = lacking.map(|describer| &describer.object.chip).min().map(|chip| match (comgr, chip) {
-        (None, _) => "there is no disassembly without ROCm's comgr. Install it, or set ROCM_PATH.".into(),
+    let problem = lacking.map(|describer| &describer.object.chip).min().map(|chip| match (found, chip) {
+        (Err(why), _) => format!("there is no disassembly {why}"),
         (_, Some(chip)) => {
             format!("there is no disassembly: this comgr does not know {chip}. Set ROCM_PATH to a newer ROCm.")
         }

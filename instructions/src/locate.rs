@@ -188,7 +188,7 @@ impl<'a> Locator<'a> {
         let generation = self.header.generation;
         let offsets = if generation == Generation::Gfx9 { &[0, PRELOAD_BYTES][..] } else { &[0] };
         let mut placements = Vec::new();
-        let mut problem = Some(format!("{} has no code object", self.folder()));
+        let mut problem = Some(format!("{} has no code object (*.{})", self.folder(), ENDINGS.join(", *.")));
         for path in &self.paths {
             let object = match self.files.object(path, generation) {
                 Ok(object) => object,
@@ -198,7 +198,11 @@ impl<'a> Locator<'a> {
                 }
             };
             problem = None;
-            let starts = self.files.program.objects[object].entry_points();
+            let objects = &self.files.program.objects;
+            if placements.iter().any(|earlier: &Placement| objects[earlier.object].is_copy_of(&objects[object])) {
+                continue;
+            }
+            let starts = objects[object].entry_points();
             for start in &starts {
                 for &offset in offsets {
                     let base = entry.wrapping_sub(*start).wrapping_sub(offset);

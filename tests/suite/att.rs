@@ -69,6 +69,16 @@ fn a_cut_file_gives_the_waves_before_the_cut_and_says_so() {
 }
 
 #[test]
+fn links_and_the_files_that_macos_adds_change_nothing() {
+    let Some(data) = public_data("att/gfx1100_gemm") else { return };
+    let sandbox = Sandbox::new().with("DATA", &data);
+    sandbox.shell("mkdir -p runs/first && cp $DATA/* runs/first").exits(0);
+    let clean = sandbox.run("att runs --json").exits(0).json();
+    sandbox.shell("cd runs && ln -s first latest && cd first && for f in *; do echo Mac OS X >._$f; done").exits(0);
+    assert_eq!(sandbox.run("att runs --json").exits(0).json(), clean);
+}
+
+#[test]
 fn a_folder_with_no_thread_trace_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.run("att .").exits(2).says("holds no .att file");

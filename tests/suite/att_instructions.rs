@@ -126,6 +126,7 @@ fn a_wrong_or_missing_code_object_gives_the_waves_and_says_why() {
         ("cp $DATA/gfx1100_plus/*.out set", "is not the code that they ran"),
         ("cp $DATA/gfx1200_gemm/*.out set", "is for gfx1201, and the trace is from gfx11"),
         ("head -c 3000 $DATA/gfx1100_gemm/*.out >set/cut.out", "cut.out is cut, corrupt or no code object"),
+        ("echo __CLANG_OFFLOAD_BUNDLE__ >set/a.co", "a.co is a bundle"),
         ("cp /bin/sh set/a.out", "a.out is not for an AMD GPU"),
     ];
     for (prepare, why) in cases {

@@ -1,6 +1,6 @@
 //! A folder of thread traces, named as rocprofv3 names them: `<pid>_<agent>_shader_engine_<engine>_<dispatch>.att`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -71,6 +71,9 @@ pub fn read_folder(folder: &Path) -> Result<Vec<DispatchTrace>> {
     let mut files = Vec::new();
     find_traces(folder, 0, &mut files).map_err(|error| unreadable(folder.display(), &error))?;
     files.sort();
+    // A link such as `latest` must not make a trace count twice.
+    let mut seen = BTreeSet::new();
+    files.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
     let mut by_dispatch = BTreeMap::<_, Vec<_>>::new();
     for (index, path) in (0..).zip(files) {
         // A file with another name stands alone.
@@ -100,7 +103,11 @@ fn find_traces(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> io::Resul
         }
     } else if depth == 0 || (path.is_dir() && depth <= MAX_FOLDER_DEPTH) {
         for entry in path.read_dir()? {
-            find_traces(&entry?.path(), depth + 1, files)?;
+            let entry = entry?;
+            // macOS puts such a file beside each one that it copies or archives.
+            if !entry.file_name().as_encoded_bytes().starts_with(b"._") {
+                find_traces(&entry.path(), depth + 1, files)?;
+            }
         }
     }
     Ok(())

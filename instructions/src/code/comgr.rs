@@ -1,6 +1,7 @@
 //! Disassembly through AMD's code object manager, which comes with ROCm.
 #![allow(unsafe_code, reason = "it calls comgr")]
 
+use std::error::Error;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
@@ -23,20 +24,32 @@ pub struct Comgr {
 
 impl Comgr {
     /// Looks in `ROCM_PATH`, where the loader looks, in conda's environment, and in /opt/rocm.
-    pub fn find() -> Option<Self> {
+    /// The error completes "there is no disassembly".
+    pub fn find() -> Result<Self, String> {
         let lib_in = |variable| std::env::var_os(variable).map(|root| Path::new(&root).join("lib"));
         let folders = [lib_in("ROCM_PATH"), Some(PathBuf::new()), lib_in("CONDA_PREFIX"), Some("/opt/rocm/lib".into())];
-        folders.iter().flatten().find_map(|folder| FILES.iter().find_map(|file| Self::open(&folder.join(file))))
+        let mut problem = None;
+        for path in folders.iter().flatten().flat_map(|folder| FILES.map(|file| folder.join(file))) {
+            match Self::open(&path) {
+                Ok(comgr) => return Ok(comgr),
+                Err(error) if problem.is_none() && path.exists() => {
+                    let cause = error.source().unwrap_or(&error);
+                    problem = Some(format!("since comgr does not load: {cause}. Set ROCM_PATH to another ROCm."));
+                }
+                Err(_) => {}
+            }
+        }
+        Err(problem.unwrap_or_else(|| "without ROCm's comgr. Install it, or set ROCM_PATH.".into()))
     }
 
-    pub fn open(path: &Path) -> Option<Self> {
+    pub fn open(path: &Path) -> Result<Self, libloading::Error> {
         // SAFETY: these are the types in amd_comgr.h, and the library is never unloaded.
         unsafe {
-            let library = ManuallyDrop::new(Library::new(path).ok()?);
-            Some(Self {
-                create: *library.get("amd_comgr_create_disassembly_info").ok()?,
-                disassemble: *library.get("amd_comgr_disassemble_instruction").ok()?,
-                destroy: *library.get("amd_comgr_destroy_disassembly_info").ok()?,
+            let library = ManuallyDrop::new(Library::new(path)?);
+            Ok(Self {
+                create: *library.get("amd_comgr_create_disassembly_info")?,
+                disassemble: *library.get("amd_comgr_disassemble_instruction")?,
+                destroy: *library.get("amd_comgr_destroy_disassembly_info")?,
             })
         }
     }

@@ -10,6 +10,8 @@ use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::isa::MAX_WORDS;
 
+/// What `hipcc --genco` writes begins so, plain or compressed.
+const BUNDLE_MARKS: [&[u8]; 2] = [b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"];
 const MACHINE_BYTE: usize = 18;
 /// AMD's, and none at all, as tinygrad's assembler leaves it.
 const GPU_MACHINES: [[u8; 2]; 2] = [[224, 0], [0, 0]];
@@ -61,6 +63,9 @@ impl CodeObject {
     /// The error completes a sentence about the file.
     pub fn read(path: &Path) -> Result<Self, String> {
         let mut bytes = std::fs::read(path).map_err(|error| format!("cannot be read: {error}"))?;
+        if BUNDLE_MARKS.iter().any(|mark| bytes.starts_with(mark)) {
+            return Err("is a bundle: take the code object out with `clang-offload-bundler --unbundle`".into());
+        }
         complete_bare_header(&mut bytes);
         let elf = ElfFile64::<LittleEndian>::parse(&*bytes).map_err(|_| "is cut, corrupt or no code object")?;
         if !GPU_MACHINES.iter().any(|machine| bytes[MACHINE_BYTE..].starts_with(machine)) {
@@ -94,6 +99,10 @@ impl CodeObject {
 
     pub fn is_for(&self, generation: Generation) -> bool {
         self.chip.as_ref().is_none_or(|chip| chip.starts_with(generation.name()))
+    }
+
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        self.bytes == other.bytes
     }
 
     /// Where its functions begin. With no symbols, the code is taken to be one.

@@ -81,6 +81,24 @@ fn a_wave_that_is_ready_and_cannot_issue_stalls() {
     }
 }
 
+/// With enough tokens that some such pair is split between two batches.
+#[test]
+fn on_gfx11_readiness_counts_before_the_instruction_of_its_own_cycle() {
+    let chip = Chip::Gfx1100;
+    let code = [&[Vector; 300][..], &[End]].concat();
+    for idle_waves in 0..2 {
+        let mut tokens = started(chip);
+        for slot in 1..=idle_waves {
+            tokens.start(slot, BASE + ENTRY);
+        }
+        for &op in &code[..300] {
+            tokens.issue(0, op).stall(0);
+        }
+        let profile = profile(chip, &[&code], tokens.issue(0, End));
+        assert_eq!(totals(&profile, chip, 1, &code)[..300], [[1, 1, 2]; 300]);
+    }
+}
+
 #[test]
 fn a_barrier_is_one_hit_with_its_whole_wait() {
     let code = [Scalar, Barrier, Vector, Scalar, End];
@@ -221,7 +239,9 @@ fn with_no_markers_the_code_is_the_only_one_that_fits() {
     run_loop(&mut tokens, 0, 2);
     let other = [Scalar, End];
     assert_eq!(hits(&profile(chip, &[&other, &LOOP], &tokens), chip, 2, &LOOP), [1, 2, 2, 2, 2, 1]);
-    assert_says(&profile(chip, &[&LOOP, &LOOP], &tokens), "more than one kernel in");
+    assert_eq!(hits(&profile(chip, &[&LOOP, &LOOP], &tokens), chip, 1, &LOOP), [1, 2, 2, 2, 2, 1]);
+    let longer = [&LOOP[..], &other].concat();
+    assert_says(&profile(chip, &[&LOOP, &longer], &tokens), "more than one kernel in");
     assert_says(&profile(chip, &[&other, &other], &tokens), "no kernel in");
     assert_says(&profile(chip, &[], &tokens), "has no code object");
 }
