@@ -1,12 +1,10 @@
-//! Replays the ranks together: a collective goes on when its last member has come. Members that are not replayed move
-//! with the last of those that are.
+//! Replays the ranks together: a collective goes on when its last member has come. A member that is not replayed moves
+//! with the replayed one that came most nearly when it did.
 
-use foldhash::HashMap;
-use gputrace_core::Queue;
+use foldhash::{HashMap, HashSet};
 
 use super::graph::{Cuts, NodeId};
 use super::model::Model;
-use crate::job::Part;
 use crate::sorting;
 use crate::trace::Trace;
 
@@ -16,6 +14,8 @@ struct Seat {
     arrival: NodeId,
     join: usize,
     wait_ns: u64,
+    /// Of this member and those that move with it.
+    least_wait_ns: u64,
 }
 
 #[derive(Default)]
@@ -37,26 +37,46 @@ struct Meeting {
 impl Joins {
     /// Also tells each run how long it waited.
     pub fn new(trace: &Trace, models: &mut [Model<'_>]) -> Self {
+        let job = &trace.job;
         let mut runs = HashMap::default();
         for (index, model) in models.iter().enumerate() {
             for (place, run) in model.runs.iter().enumerate() {
                 if let Some(arrival) = run.arrival {
-                    runs.insert((model.index, model.site(run).queue, run.op.start), (index, place, arrival.node));
+                    let kernel = (model.process.info.process.key, model.site(run).queue, run.op.start);
+                    runs.insert(kernel, (index, place, arrival.node));
                 }
             }
         }
+        let replayed = HashSet::from_iter(models.iter().map(|model| model.process.info.process.key));
+        let is_replayed =
+            Vec::from_iter(job.ranks.iter().map(|rank| rank.captures.keys().any(|key| replayed.contains(key))));
         let mut joins = Self { seats: vec![Vec::new(); models.len()], ..Self::default() };
-        for members in meetings(trace) {
-            let mut size = 0;
-            for member in members {
-                let Some(&(model, run, arrival)) = runs.get(&member.kernel) else { continue };
+        for parts in job.meetings() {
+            let mut seats = Vec::new();
+            for &part in parts.iter().filter(|part| is_replayed[part.rank as usize]) {
+                let kind = job.kind(part);
+                let Some(&(model, run, arrival)) = runs.get(&(kind.process, kind.queue, job.call(part).start)) else {
+                    continue;
+                };
+                let wait_ns = job.wait_ns(part);
                 let waited_ns = &mut models[model].runs[run].waited_ns;
-                *waited_ns = Some(member.wait_ns).max(*waited_ns);
-                joins.seats[model].push(Seat { arrival, join: joins.sizes.len(), wait_ns: member.wait_ns });
-                size += 1;
+                *waited_ns = Some(wait_ns).max(*waited_ns);
+                seats.push((model, Seat { arrival, join: joins.sizes.len(), wait_ns, least_wait_ns: wait_ns }));
             }
-            if size > 0 {
-                joins.sizes.push(size);
+            if seats.is_empty() {
+                continue;
+            }
+            if seats.len() < parts.len() {
+                for wait_ns in parts.iter().map(|&part| job.wait_ns(part)) {
+                    if let Some((_, nearest)) = seats.iter_mut().min_by_key(|(_, seat)| seat.wait_ns.abs_diff(wait_ns))
+                    {
+                        nearest.least_wait_ns = nearest.least_wait_ns.min(wait_ns);
+                    }
+                }
+            }
+            joins.sizes.push(seats.len() as u32);
+            for (model, seat) in seats {
+                joins.seats[model].push(seat);
             }
         }
         for seats in &mut joins.seats {
@@ -109,37 +129,12 @@ impl Joins {
     }
 }
 
-struct Member {
-    /// Its process, its stream and its start.
-    kernel: (usize, Queue, u64),
-    wait_ns: u64,
-}
-
-/// The members whose timelines are at hand.
-fn meetings(trace: &Trace) -> impl Iterator<Item = Vec<Member>> {
-    let job = &trace.job;
-    let at_hand = trace.processes.iter().enumerate().filter(|(_, process)| !process.timeline.ops.is_empty());
-    let places = HashMap::from_iter(at_hand.map(|(place, process)| (process.info.process.key, place)));
-    let has_place =
-        Vec::from_iter(job.ranks.iter().map(|rank| rank.captures.keys().any(|key| places.contains_key(key))));
-    let member = move |part: Part| {
-        let kind = job.kind(part);
-        Some(Member {
-            kernel: (*places.get(&kind.process)?, kind.queue, job.call(part).start),
-            wait_ns: job.wait_ns(part),
-        })
-    };
-    job.meetings().map(move |parts| {
-        parts.iter().filter(|part| has_place[part.rank as usize]).filter_map(|&part| member(part)).collect()
-    })
-}
-
 fn arrive(seats: &[Seat], shift: u64, meetings: &mut [Meeting]) {
     for seat in seats {
         let meeting = &mut meetings[seat.join];
         meeting.missing -= 1;
-        meeting.earliest = meeting.earliest.min(shift.saturating_add(seat.wait_ns));
-        meeting.least_wait_ns = meeting.least_wait_ns.min(seat.wait_ns);
+        meeting.earliest = meeting.earliest.min(shift.saturating_add(seat.least_wait_ns));
+        meeting.least_wait_ns = meeting.least_wait_ns.min(seat.least_wait_ns);
     }
 }
 
