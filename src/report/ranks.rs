@@ -124,7 +124,7 @@ pub fn collectives(job: &JobReport, view: &View, usually: usize) -> Vec<String> 
     let headings = ["total", "waiting", "transfer", "count", "size", "bus GB/s", "collective"];
     view.first_rows(&headings, &rows, usually, |row| {
         let least = row.bus_gb_per_s_with_waits.map(|speed| format!("≥ {speed:.2}"));
-        let at_most = if row.bus_gb_per_s.is_none() && least.is_some() { "≤ " } else { "" };
+        let at_most = if row.bus_gb_per_s.is_none() && !job.absent_ranks.is_empty() { "≤ " } else { "" };
         let transfer_ns = row.total_ns.zip(row.wait_ns).filter(|_| row.graph.is_none()).map(|(all, ns)| all - ns);
         let cells = [
             row.total_ns.map(duration),

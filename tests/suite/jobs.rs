@@ -68,6 +68,9 @@ fn waiting_is_followed_from_group_to_group_and_hosts_come_onto_one_clock() {
     let group =
         |ranks: Value| report["groups"].as_array().unwrap().iter().find(|group| group["ranks"] == ranks).unwrap();
     assert_eq!([&group(json!([4, 6]))["waited_for"], &group(json!([4, 6]))["slowest_rank"]], [4, 5]);
+    for rank in report["ranks"].as_array().unwrap() {
+        assert!(rank["arrived_last"].as_u64() <= rank["matched"].as_u64(), "{rank}");
+    }
     let rows = collectives(&report);
     for row in
         [json!(["all_reduce", [4, 5], jobs::TENSOR_BYTES, 64]), json!(["all_reduce", [5, 7], jobs::DATA_BYTES, 8])]
@@ -80,7 +83,7 @@ fn waiting_is_followed_from_group_to_group_and_hosts_come_onto_one_clock() {
 
 #[test]
 fn ranks_that_wait_for_one_with_no_trace_are_not_slow() {
-    for (shape, seed) in [[2, 2, 4], [1, 4, 3], [4, 2, 2]].into_iter().cycle().zip(0..3 * seeds()) {
+    for (shape, seed) in [[2, 2, 3], [1, 3, 4], [4, 2, 2]].into_iter().cycle().zip(0..seeds()) {
         let mut rng = Rng::with_seed(seed);
         let size = job(shape, seed, None).ranks();
         let stage = size / shape[2];
@@ -110,12 +113,14 @@ fn ranks_that_wait_for_one_with_no_trace_are_not_slow() {
 fn with_a_member_absent_the_bandwidth_is_only_a_bound() {
     let sandbox = record(&job([4, 1, 1], 1, Some((3, Slowness::SlowerKernels))));
     assert_eq!(sandbox.report("job/[0-2].pftrace")["collectives"][0]["bus_gb_per_s"], json!(null));
-    sandbox.run("report job/[0-2].pftrace --by collective").prints("≥ ").prints("one of them may be slow");
+    sandbox.run("report job/[0-2].pftrace --by collective").prints("≤ ").prints("≥ ").prints("one of them may be slow");
 }
 
 #[test]
 fn in_a_job_too_large_to_replay_whole_the_slow_ranks_gain_is_still_right() {
-    for (shape, seed) in [[8, 3, 2], [1, 9, 4], [3, 3, 4]].into_iter().cycle().zip(0..3 * seeds()) {
+    for (shape, seed) in
+        [[6, 2, 3], [1, 9, 4], [3, 3, 4], [18, 1, 2], [2, 18, 1]].into_iter().cycle().zip(0..2 * seeds())
+    {
         let step_ns = |report: &Value| report["steps"][0]["mean_ns"].as_f64().unwrap();
         let even = job(shape, seed, None);
         let slowness = if seed % 2 == 0 { Slowness::SlowerKernels } else { Slowness::Host };

@@ -28,7 +28,8 @@ pub struct Rank {
     pub elapsed_ns: u64,
     /// By each capture's process: when its steady state began.
     pub captures: BTreeMap<ProcessKey, u64>,
-    pub arrived_last: u64,
+    /// For each call, whether it kept another rank waiting.
+    pub came_last: Vec<bool>,
 }
 
 impl Rank {
@@ -101,6 +102,7 @@ pub fn gather(processes: Vec<(&Process, CallLog)>) -> Vec<Rank> {
     for rank in &mut ranks {
         rank.waits_ns = vec![UNMATCHED; rank.calls.all.len()];
         rank.awaited = vec![0; rank.calls.all.len()];
+        rank.came_last = vec![false; rank.calls.all.len()];
     }
     ranks
 }

@@ -38,7 +38,7 @@ pub fn last_to_arrive(ranks: &[Rank], parts: &[Part]) -> Option<Part> {
 fn measure_collective(ranks: &mut [Rank], parts: &[Part]) {
     let mut awaited = parts[0];
     if let Some(last) = last_to_arrive(ranks, parts) {
-        ranks[last.rank as usize].arrived_last += 1;
+        ranks[last.rank as usize].came_last[last.call as usize] = true;
         awaited = last;
     }
     let transfer_ns = call_of(ranks, awaited).duration_ns();
@@ -80,12 +80,12 @@ fn measure_messages(ranks: &mut [Rank], messages: &[&[Part]]) {
         let [a, b] = calls(ranks, parts);
         let later_ns = (b.start.wrapping_sub(a.start) as i64).saturating_sub(ahead_ns);
         for (part, call, later_ns, other) in
-            [(parts[0], a, later_ns, second), (parts[1], b, later_ns.saturating_neg(), first)]
+            [(parts[0], a, later_ns, parts[1]), (parts[1], b, later_ns.saturating_neg(), parts[0])]
         {
             // One that had left before the other came did not wait for it.
             let wait_ns = u64::try_from(later_ns).ok().filter(|&ns| ns <= call.duration_ns()).unwrap_or(0);
-            ranks[part.rank as usize].note_wait(part.call as usize, wait_ns, other);
-            ranks[other as usize].arrived_last += u64::from(wait_ns > 0);
+            ranks[part.rank as usize].note_wait(part.call as usize, wait_ns, other.rank);
+            ranks[other.rank as usize].came_last[other.call as usize] |= wait_ns > 0;
         }
     }
 }

@@ -140,7 +140,7 @@ fn rank(job: &Job, index: usize) -> RankReport {
         host: rank.host.clone(),
         collectives: calls.len() as u64,
         matched: calls.clone().filter_map(|call| rank.wait_ns(call)).count() as u64,
-        arrived_last: rank.arrived_last,
+        arrived_last: rank.came_last.iter().filter(|&&came_last| came_last).count() as u64,
         waited_ns: rank.waited_ns(calls),
         kept_waiting_ns: job.chains.kept_waiting_ns[index],
         held_up_by: job.chains.held_up_by[index]
