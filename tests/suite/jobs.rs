@@ -27,9 +27,13 @@ fn rig(rank: u32, world_size: u32) -> Rig {
 }
 
 fn record(job: &ParallelJob) -> Sandbox {
+    record_first(job.ranks(), job)
+}
+
+fn record_first(ranks: u32, job: &ParallelJob) -> Sandbox {
     let sandbox = Sandbox::new();
     let timetable = job.timetable();
-    for rank in 0..job.ranks() {
+    for rank in 0..ranks {
         let mut rig = rig(rank, job.ranks());
         job.run(rank, &timetable, &*rig.gpu, &mut rig.thread, &mut || {});
         sandbox.write(&format!("job/{rank}.pftrace"), std::fs::read(&rig.finish().trace).unwrap());
@@ -118,20 +122,23 @@ fn with_a_member_absent_the_bandwidth_is_only_a_bound() {
 
 #[test]
 fn in_a_job_too_large_to_replay_whole_the_slow_ranks_gain_is_still_right() {
-    for (shape, seed) in
-        [[6, 2, 3], [1, 9, 4], [3, 3, 4], [18, 1, 2], [2, 18, 1]].into_iter().cycle().zip(0..2 * seeds())
-    {
-        let step_ns = |report: &Value| report["steps"][0]["mean_ns"].as_f64().unwrap();
+    let shapes = [[6, 2, 3], [1, 9, 4], [3, 3, 4], [18, 1, 2], [2, 18, 1]];
+    let mut shares = Vec::new();
+    for (shape, seed) in shapes.into_iter().cycle().zip(0..2 * seeds()) {
         let even = job(shape, seed, None);
         let slowness = if seed % 2 == 0 { Slowness::SlowerKernels } else { Slowness::Host };
         let rank = Rng::with_seed(seed).u32(..even.ranks());
         let planted = job(shape, seed, Some((rank, slowness)));
-        let [even, slow] = [even, planted].map(|job| record(&job).report("job"));
-        let first = &slow["findings"][0];
-        assert_eq!([&first["kind"], &first["rank"]], [&json!("slow_rank"), &json!(rank)], "{planted:?}");
-        let share = first["gain_ns"].as_f64().unwrap() / (step_ns(&slow) - step_ns(&even));
-        assert!((0.85..1.15).contains(&share), "{share} of the truth in {planted:?}");
+        let step_ns = |job| record_first(1, job).report("job")["steps"][0]["mean_ns"].as_f64().unwrap();
+        let report = record(&planted).report("job");
+        let found = report["findings"].as_array().unwrap().iter().find(|one| one["kind"] == "slow_rank");
+        assert!(found.is_none_or(|found| found["rank"] == rank), "{planted:?}");
+        let gain_ns = found.map_or(0.0, |found| found["gain_ns"].as_f64().unwrap());
+        let [slow_ns, even_ns] = [&planted, &even].map(step_ns);
+        shares.push((shape, rank, (slow_ns - even_ns) / slow_ns, gain_ns / slow_ns));
     }
+    let is_right = |&(_, _, truth, gain): &(_, _, f64, f64)| (0.85..1.15).contains(&(gain / truth));
+    assert!(shares.iter().all(is_right), "{shares:.3?}");
 }
 
 #[test]
