@@ -242,7 +242,7 @@ fn with_no_markers_the_code_is_the_only_one_that_fits() {
     assert_eq!(hits(&profile(chip, &[&LOOP, &LOOP], &tokens), chip, 1, &LOOP), [1, 2, 2, 2, 2, 1]);
     let longer = [&LOOP[..], &other].concat();
     assert_says(&profile(chip, &[&LOOP, &longer], &tokens), "more than one kernel in");
-    assert_says(&profile(chip, &[&other, &other], &tokens), "no kernel in");
+    assert_says(&profile(chip, &[&other, &[Vector, End]], &tokens), "no kernel in");
     assert_says(&profile(chip, &[], &tokens), "has no code object");
 }
 
