@@ -57,12 +57,14 @@ impl Capturer {
     }
 
     /// As [`Self::take`], with what PyTorch says of the call.
-    #[inline(always)]
+    #[cold]
+    #[inline(never)]
     pub(crate) fn take_in(&self, context: Context<'_>) -> StackId {
         self.stored.derived.id_of(self.take(), context)
     }
 
     /// As [`Self::take`], but only Python's frames. `None` if there are none.
+    #[cold]
     pub(crate) fn take_python(&self) -> Option<StackId> {
         let mut raw = RawStack::EMPTY;
         self.walker.walk_python(&mut raw);

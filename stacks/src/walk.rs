@@ -25,6 +25,7 @@ impl Walker {
         self.native.as_ref()
     }
 
+    #[inline]
     pub fn python(&self) -> Option<&PythonReader> {
         self.python.as_ref()
     }

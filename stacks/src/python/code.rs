@@ -29,7 +29,7 @@ pub struct Code<'a, M> {
 
 impl<M: Memory> Code<'_, M> {
     /// Differs from that of an earlier object at the same address, unless both would give the same frames.
-    #[inline]
+    #[inline(always)]
     pub fn identity(&self) -> u64 {
         let layout = self.layout;
         let version = if layout.minor >= 12 { self.number(layout.code_version) } else { 0 };
@@ -38,6 +38,12 @@ impl<M: Memory> Code<'_, M> {
             // The interpreter numbers its code objects. Importing may still rename one's file.
             return mix(mix(self.address as u64) ^ numbers) ^ mix(self.pointer(layout.code_file) as u64);
         }
+        self.identity_by_content(numbers)
+    }
+
+    #[inline(never)]
+    fn identity_by_content(&self, numbers: u64) -> u64 {
+        let layout = self.layout;
         let (table, len) = self.line_table();
         let start_len = len.min(SAMPLED_BYTES);
         let end_len = (len - start_len).min(SAMPLED_BYTES);
@@ -55,18 +61,21 @@ impl<M: Memory> Code<'_, M> {
     }
 
     /// `name` and `file` are how its own two end.
-    #[inline]
+    #[inline(always)]
     pub fn is(&self, name: &str, file: &str) -> bool {
-        let ends_with = |offset, end: &str| {
-            let (bytes, width) = characters(self.memory, self.layout, self.pointer(offset));
-            // A folder's name may take wider characters.
-            if width == 1 {
-                bytes.ends_with(end.as_bytes())
-            } else {
-                text(self.memory, self.layout, self.pointer(offset)).ends_with(end)
-            }
-        };
-        ends_with(self.layout.code_name, name) && ends_with(self.layout.code_file, file)
+        self.ends_with(self.layout.code_name, name) && self.ends_with(self.layout.code_file, file)
+    }
+
+    /// Inlined, it compares with a constant and calls nothing.
+    #[inline(always)]
+    fn ends_with(&self, offset: usize, end: &str) -> bool {
+        let (bytes, width) = characters(self.memory, self.layout, self.pointer(offset));
+        // A folder's name may take wider characters.
+        if width == 1 {
+            bytes.ends_with(end.as_bytes())
+        } else {
+            text(self.memory, self.layout, self.pointer(offset)).ends_with(end)
+        }
     }
 
     pub fn line(&self, instruction: usize) -> Option<u32> {
@@ -106,6 +115,7 @@ impl<M: Memory> Code<'_, M> {
 }
 
 /// Those of a `str`, and the bytes that each takes.
+#[inline(always)]
 fn characters<'a>(memory: &'a impl Memory, layout: &Layout, string: usize) -> (Cow<'a, [u8]>, usize) {
     let flags = memory.int(string, layout.after_hash) >> layout.str_width_bit;
     let width = (flags & 7) as usize;
