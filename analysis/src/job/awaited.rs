@@ -2,22 +2,22 @@
 
 use foldhash::HashMap;
 
-use super::Job;
-use crate::stats;
+use super::{Channel, Job};
+use crate::{sorting, stats};
 
 pub struct Awaited<'a> {
     job: &'a Job,
-    /// By channel, once asked for: each member's waits there in the steady state.
-    waits_ns: HashMap<usize, HashMap<u32, u64>>,
+    /// By channel, once asked for.
+    waits: HashMap<usize, Vec<(u64, u32)>>,
 }
 
 impl<'a> Awaited<'a> {
     pub fn new(job: &'a Job) -> Self {
-        Self { job, waits_ns: HashMap::default() }
+        Self { job, waits: HashMap::default() }
     }
 
     /// Adds whom the ranks wait for, and whom those wait for, until there are `most`. So it adds all stages of their
-    /// pipelines, and of each of their groups a member that brings a slow rank's delay into it.
+    /// pipelines. Of each of their groups it adds a member that brings a slow rank's delay, and one that waits for it.
     pub fn add_to(&mut self, ranks: &mut Vec<u32>, most: usize) {
         let mut next = 0;
         while let Some(&rank) = ranks.get(next) {
@@ -26,35 +26,38 @@ impl<'a> Awaited<'a> {
                 if ranks.len() >= most || !channel.ranks.contains(&rank) {
                     continue;
                 }
-                let awaited = if channel.has_messages {
-                    channel.ranks.iter().copied().find(|peer| !ranks.contains(peer))
-                } else {
-                    self.bringer_of_delay(index, ranks)
-                };
-                ranks.extend(awaited);
+                if channel.has_messages {
+                    ranks.extend(channel.ranks.iter().copied().find(|peer| !ranks.contains(peer)));
+                } else if !self.job.chains.stragglers.is_empty() {
+                    self.add_unlike_members(index, ranks);
+                }
             }
         }
     }
 
-    /// The member that waited least, if a slow rank makes it later than all of those `known`.
-    fn bringer_of_delay(&mut self, channel: usize, known: &[u32]) -> Option<u32> {
+    /// The one that waited least and a usual one, if a slow rank sets them apart from all that are among `ranks`.
+    fn add_unlike_members(&mut self, channel: usize, ranks: &mut Vec<u32>) {
         let job = self.job;
-        if job.chains.stragglers.is_empty() {
-            return None;
-        }
-        let waits_ns = self.waits_ns.entry(channel).or_insert_with(|| {
-            let mut waits_ns = HashMap::default();
-            let meetings = job.channels[channel].meetings();
-            for parts in meetings.filter(|parts| job.rank(parts[0].rank).is_steady(job.call(parts[0]))) {
-                for &part in parts {
-                    stats::add(waits_ns.entry(part.rank).or_default(), job.wait_ns(part));
-                }
+        let waits = self.waits.entry(channel).or_insert_with(|| steady_waits(job, &job.channels[channel]));
+        for &(ns, member) in [waits.first(), waits.get(waits.len() / 2)].into_iter().flatten() {
+            let Some(slow) = job.chains.held_up_by[member as usize] else { continue };
+            let mut known = waits.iter().filter(|(_, rank)| ranks.contains(rank));
+            if known.all(|&(other_ns, other)| other != member && job.chains.passes_on(slow, ns.abs_diff(other_ns))) {
+                ranks.push(member);
             }
-            waits_ns
-        });
-        let (least_ns, last) = waits_ns.iter().map(|(&rank, &ns)| (ns, rank)).min()?;
-        let known_ns = known.iter().filter_map(|rank| waits_ns.get(rank)).min()?;
-        let slow = job.chains.held_up_by[last as usize]?;
-        (job.chains.passes_on(slow, known_ns - least_ns) && !known.contains(&last)).then_some(last)
+        }
     }
+}
+
+/// Each member's, with the member. The least first.
+fn steady_waits(job: &Job, channel: &Channel) -> Vec<(u64, u32)> {
+    let mut waits_ns = HashMap::<u32, u64>::default();
+    for parts in channel.meetings().filter(|parts| job.rank(parts[0].rank).is_steady(job.call(parts[0]))) {
+        for &part in parts {
+            stats::add(waits_ns.entry(part.rank).or_default(), job.wait_ns(part));
+        }
+    }
+    let mut waits = Vec::from_iter(waits_ns.into_iter().map(|(rank, ns)| (ns, rank)));
+    sorting::by(&mut waits, Ord::cmp);
+    waits
 }
