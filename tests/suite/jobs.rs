@@ -137,10 +137,9 @@ fn in_a_job_too_large_to_replay_whole_the_slow_ranks_gain_is_still_right() {
         let [slow_ns, even_ns] = [&planted, &even].map(step_ns);
         shares.push((shape, rank, (slow_ns - even_ns) / slow_ns, gain_ns / slow_ns));
     }
-    // A gain of under 5% of a step is no finding.
-    let is_right = |&(_, _, truth, gain): &(_, _, f64, f64)| {
-        (0.85..1.15).contains(&(gain / truth)) || gain == 0.0 && truth < 0.055
-    };
+    // Both are shares of a step. A gain of under 5% is no finding.
+    let is_right =
+        |&(_, _, truth, gain): &(_, _, f64, f64)| (gain - truth).abs() < 0.015 || gain == 0.0 && truth < 0.055;
     assert!(shares.iter().all(is_right), "{shares:.3?}");
 }
 
