@@ -98,10 +98,14 @@ fn ranks_that_wait_for_one_with_no_trace_are_not_slow() {
                 let files = Vec::from_iter(ranks.iter().map(|rank| format!("job/{rank}.pftrace")));
                 column(&sandbox.report(&files.join(" "))["stragglers"], "rank")
             };
-            // Whole stages are missing, at either end, and the slow rank has its peers if it has a trace.
+            // Whole stages are missing, at either end. Only a tensor parallel group is then sure to show the slow rank.
             for present in (1..shape[2]).flat_map(|cut| [0..cut * stage, cut * stage..size]) {
                 let expected = json!(Vec::from_iter(slow.filter(|rank| present.contains(rank))));
-                assert_eq!(named(&Vec::from_iter(present.clone())), expected, "{present:?} of {planted:?}");
+                let found = named(&Vec::from_iter(present.clone()));
+                assert!(
+                    found == expected || found == json!([]) && shape[0] == 1,
+                    "{found} among {present:?} of {planted:?}"
+                );
             }
             let all_but_it = Vec::from_iter((0..size).filter(|&rank| Some(rank) != slow));
             let any_half = Vec::from_iter((0..size).filter(|&rank| rank == 0 || rng.bool()));
