@@ -183,4 +183,10 @@ gpu.launch()";
         outcome.is_complete().says(&format!("PyTorch {version} has not been checked"));
         assert_eq!((outcome.stderr.matches("PyTorch").count(), sandbox.slices(Category::Kernel).len()), (1, 1));
     }
+    // With nothing to take from it, it is not even looked at.
+    for command in ["record", "watch"] {
+        let options = "--trace -range --kinds -memory";
+        let outcome = sandbox.run(&format!("{command} {options} -- {}/3.12/bin/python3 train.py", pythons.display()));
+        assert!(!outcome.exits(0).stderr.contains("PyTorch"), "{command}");
+    }
 }
