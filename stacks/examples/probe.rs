@@ -1,9 +1,10 @@
 //! Stands in for the agent in the tests' C and Python programs.
 #![allow(unsafe_code, clippy::print_stdout)]
 
+use std::cell::RefCell;
 use std::sync::{Mutex, OnceLock};
 
-use gputrace_stacks::{Capturer, Modules, Options};
+use gputrace_stacks::{Capturer, Context, Modules, Options, StackMemo};
 
 static CAPTURER: OnceLock<Capturer> = OnceLock::new();
 static STACKS: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
@@ -19,6 +20,14 @@ fn capturer() -> &'static Capturer {
 #[unsafe(no_mangle)]
 pub extern "C" fn launch() {
     capturer().capture(|raw| STACKS.lock().unwrap().push(raw.to_vec()));
+    check_memo();
+}
+
+/// What the thread recognises must be what it would find by walking, which an empty memo does.
+fn check_memo() {
+    thread_local!(static MEMO: RefCell<StackMemo> = RefCell::default());
+    let take = |memo: &mut StackMemo| (memo.take_in(capturer(), Context::default()), memo.take_python(capturer()));
+    let _ = MEMO.try_with(|memo| assert_eq!(take(&mut memo.borrow_mut()), take(&mut StackMemo::default())));
 }
 
 #[unsafe(no_mangle)]

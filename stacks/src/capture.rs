@@ -102,6 +102,12 @@ impl Capturer {
         self.stored.derived.get(id)
     }
 
+    /// Tells it and its clones from every other that is alive.
+    #[inline]
+    pub(crate) fn identity(&self) -> u64 {
+        Arc::as_ptr(&self.stored) as u64
+    }
+
     #[inline]
     pub(crate) fn unwinder(&self) -> Option<&Unwinder> {
         self.walker.native()

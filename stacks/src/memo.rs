@@ -16,7 +16,7 @@ const MAX_KNOWN: usize = 4096;
 /// So many stacks may differ only in their native frames.
 const WAYS: u64 = 8;
 
-/// For one [`Capturer`].
+/// Its keys hold the capturer, since a forked child has the thread's memo but makes a capturer of its own.
 #[derive(Default)]
 pub struct StackMemo {
     /// By the digest of their frames.
@@ -46,7 +46,7 @@ impl StackMemo {
 
     /// Only Python's frames. `None` if there are none.
     pub fn take_python(&mut self, capturer: &Capturer) -> Option<StackId> {
-        let digest = self.digest(capturer.python_frames()?);
+        let digest = self.digest(capturer.python_frames()?) ^ capturer.identity();
         if self.python.len() == MAX_KNOWN {
             self.python.clear();
         }
@@ -58,7 +58,7 @@ impl StackMemo {
     pub fn take_in(&mut self, capturer: &Capturer, context: Context<'_>) -> StackId {
         let here = Registers::here();
         let digest = capturer.python_frames().map_or(0, |frames| self.digest(frames));
-        let first = FixedState::default().hash_one((digest, context, here.sp));
+        let first = FixedState::default().hash_one((capturer.identity(), digest, context, here.sp));
         let unwinder = capturer.unwinder();
         let mut free = None;
         for key in (0..WAYS).map(|way| first.wrapping_add(way)) {
@@ -127,5 +127,15 @@ mod tests {
         assert_eq!(std::collections::BTreeSet::from_iter(&ids[..16]).len(), 16);
         assert_eq!(ids, ids[..16].repeat(3));
         assert!((WAYS as usize..=16).contains(&memo.whole.len()));
+    }
+
+    #[test]
+    fn another_capturer_gets_ids_of_its_own() {
+        let capturers = [(); 2].map(|()| Capturer::new(Options { native: true, python: false }));
+        let mut memo = StackMemo::default();
+        for capturer in black_box(&capturers[..]) {
+            let id = memo.take_in(capturer, Context::default());
+            assert!(capturer.derived(id).is_some());
+        }
     }
 }
