@@ -278,3 +278,16 @@ fn a_slow_rank_is_the_only_finding_and_its_waits_are_no_communication() {
     assert!(report["findings"][0]["text"].as_str().unwrap().contains("load batch"));
     assert_eq!(kinds(&sandbox.report("sound")), [""; 0]);
 }
+
+#[test]
+fn a_slow_ranks_gain_is_whole_though_its_peer_was_traced_for_fewer_steps() {
+    let sandbox = Sandbox::new();
+    let mut all = torch::data_parallel(2, 20, |rank, _| if rank == 1 { 8100.0 } else { 100.0 });
+    let events = &mut all[0].events;
+    let first_kept = events.iter().enumerate().filter(|(_, event)| event["name"] == "load batch").nth(8).unwrap().0;
+    events.drain(..first_kept);
+    for (rank, torch) in all.iter().enumerate() {
+        sandbox.write(&format!("job/{rank}.json"), torch.text());
+    }
+    assert_gain(finding(&sandbox.report("job"), "slow_rank"), 8e6);
+}

@@ -2,9 +2,9 @@
 
 use crate::findings::finding::{Finding, FindingKind};
 use crate::findings::replay::{Cuts, Job, Model, Run};
-use crate::job::Rank;
+use crate::job::{Part, Rank, Straggler};
 use crate::report::job::lateness::{self, Lateness, LatenessKind};
-use crate::{shortened, wording};
+use crate::{Trace, shortened, wording};
 
 const NAME_WIDTH: usize = 56;
 
@@ -27,8 +27,7 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
         Some((model, *own.get(own.len() / 2)?))
     })?;
     // The replay leaves the rank out altogether, but it can only become as fast as its peers.
-    let periods = model.process.steps.as_ref().map_or(1, |steps| steps.steady().count().max(2) - 1) as u64;
-    let gain_ns = gain.ns.min(worst.late_ns / periods / slow[0].captures.len() as u64);
+    let gain_ns = gain.ns.min(worst.late_ns / steps_compared(job.trace, worst));
 
     let host = if slow[0].host.is_empty() { String::new() } else { format!(" on {}", slow[0].host) };
     let more = match slow.len() - 1 {
@@ -43,6 +42,17 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
         rank: Some(slow[0].number),
         ..Finding::new(FindingKind::SlowRank, model.process, (run.op.start, run.op.end), text)
     })
+}
+
+/// Its peer may have settled later than it did. A trace with no steps counts as one.
+fn steps_compared(trace: &Trace, slow: &Straggler) -> u64 {
+    let [from, to] = slow.calls[0].map(|call| trace.job.call(Part { rank: slow.index, call }).start);
+    let mut count = 0;
+    for place in trace.job.rank(slow.index).captures.keys().filter_map(|&key| trace.place_of(key)) {
+        let steps = trace.processes[place].steps.as_ref();
+        count += steps.map_or(1, |steps| steps.steady().filter(|step| (from..to).contains(&step.start)).count());
+    }
+    count.max(1) as u64
 }
 
 fn is_of(rank: &Rank, model: &Model<'_>, run: &Run) -> bool {
