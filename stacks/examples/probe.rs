@@ -20,7 +20,10 @@ fn capturer() -> &'static Capturer {
 #[unsafe(no_mangle)]
 pub extern "C" fn launch() {
     capturer().capture(|raw| STACKS.lock().unwrap().push(raw.to_vec()));
-    check_memo();
+    // Other threads may have the smallest stack, which has no room for this, nor for any of PyTorch's operators.
+    if gputrace_process::guest::gettid() == std::process::id() {
+        check_memo();
+    }
 }
 
 /// What the thread recognises must be what it would find by walking, which an empty memo does.
