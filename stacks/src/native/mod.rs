@@ -127,18 +127,15 @@ impl<'a> NativeFrames<'a> {
         Self { unwinder, stack, next: Some(from), region: Region::default(), seen: Default::default(), lookups: 0 }
     }
 
-    /// The frame still lacks its end.
-    #[inline(always)]
-    fn site(&mut self, at: Registers) -> Option<(Rule, NativeFrame)> {
-        if !self.region.contains(at.pc) {
-            self.region = self.region_of(at.pc)?;
-        }
-        let unwinder = self.unwinder;
-        let key = mix(self.region.version() ^ at.pc as u64);
-        let [first, second, site] = unwinder.call_sites.try_get_or(key, || unwinder.read_call_site(at.pc))?;
-        let role = ROLES[(site >> TAG_SHIFT) as usize]?;
-        let frame = NativeFrame { word: site & ((1 << TAG_SHIFT) - 1), role, stack_end: at.sp };
-        Some((Rule::from_words([first, second]), frame))
+    /// Of an address in the frame that came last.
+    fn rule_of(&self, pc: usize) -> Option<Rule> {
+        let [first, second, _] = self.unwinder.call_sites.try_get_or(self.key(pc), || None)?;
+        Some(Rule::from_words([first, second]))
+    }
+
+    #[inline]
+    fn key(&self, pc: usize) -> u64 {
+        mix(self.region.version() ^ pc as u64)
     }
 
     fn region_of(&mut self, address: usize) -> Option<Region> {
@@ -158,9 +155,16 @@ impl Iterator for NativeFrames<'_> {
     #[inline(always)]
     fn next(&mut self) -> Option<NativeFrame> {
         let at = self.next.take()?;
-        let (rule, frame) = self.site(at)?;
-        self.next = rule.step(at, self.stack);
-        Some(NativeFrame { stack_end: self.next.map_or(at.sp, |caller| caller.sp), ..frame })
+        if !self.region.contains(at.pc) {
+            self.region = self.region_of(at.pc)?;
+        }
+        let unwinder = self.unwinder;
+        let [first, second, site] =
+            unwinder.call_sites.try_get_or(self.key(at.pc), || unwinder.read_call_site(at.pc))?;
+        let role = ROLES[(site >> TAG_SHIFT) as usize]?;
+        self.next = Rule::from_words([first, second]).step(at, self.stack);
+        let stack_end = self.next.map_or(at.sp, |caller| caller.sp);
+        Some(NativeFrame { word: site & ((1 << TAG_SHIFT) - 1), role, stack_end })
     }
 }
 

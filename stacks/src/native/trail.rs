@@ -38,7 +38,8 @@ impl Unwinder {
         let mut fp_place = None;
         let mut at = from;
         loop {
-            let (rule, frame) = frames.site(at)?;
+            let frame = frames.next()?;
+            let rule = frames.rule_of(at.pc)?;
             let version = frames.region.version();
             if !self.lasts(frame) && libraries.iter().all(|&(_, known)| known != version) {
                 libraries.push((at.pc, version));
@@ -46,7 +47,7 @@ impl Unwinder {
             if rule.is_last() {
                 break;
             }
-            let caller = rule.step(at, frames.stack).filter(|_| places.len() < MAX_WORDS)?;
+            let caller = frames.next.filter(|_| places.len() < MAX_WORDS)?;
             if rule.needs_fp() {
                 match fp_place {
                     Some(place) => places.push(place),
