@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
+use std::hint::cold_path;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use gputrace_core::{
@@ -56,8 +57,9 @@ impl<'a> Annotation<'a> {
     /// Returns its depth.
     #[inline]
     pub fn push(&self, sinks: &Sinks) -> i32 {
-        let pushed = STACK.with(|stack| Some(stack.try_borrow_mut().ok()?.push(ThreadId::current(), key(self.domain))));
-        let Some((id, depth)) = pushed else { return NO_DEPTH };
+        let Some((id, depth)) = with_stack(|stack| Some(stack.push(ThreadId::current(), key(self.domain)))) else {
+            return NO_DEPTH;
+        };
         if self.domain.is_none() && torch::is_already_recorded(&self.name) {
             return depth as i32;
         }
@@ -113,8 +115,26 @@ impl<'a> Annotation<'a> {
     }
 }
 
-/// Returns the depth of the range that ends.
-#[inline]
+/// As [`Annotation::push`], for a range that has only a name. Most do, and they come so seldom that each line of code
+/// on their way is a miss of the cache.
+#[inline(always)]
+pub fn push_plain(sinks: &Sinks, name: &[u8]) -> i32 {
+    let thread = ThreadId::current();
+    let Some((id, depth)) = with_stack(|stack| Some(stack.push(thread, key(None)))) else {
+        cold_path();
+        return NO_DEPTH;
+    };
+    if torch::is_already_recorded(name) {
+        cold_path();
+    } else {
+        let what = HostEvent::Push { id, depth, label: Label::new(name) };
+        sinks.collector.record(&Event::Host { thread, at: sinks.clock.now(), what });
+    }
+    depth as i32
+}
+
+/// Returns the depth of the range that ends. Inlined, it keeps only what that caller's arguments need.
+#[inline(always)]
 pub fn pop(sinks: &Sinks, domain: Option<&Registered>, args: &[(Text, Value)]) -> i32 {
     match domain.map(Registered::text) {
         Some(nccl::ranges::DOMAIN) => nccl::ranges::pop(args),
@@ -122,10 +142,15 @@ pub fn pop(sinks: &Sinks, domain: Option<&Registered>, args: &[(Text, Value)]) -
         Some(_) => {}
         None => torch::note_pop(),
     }
-    let popped = STACK.with(|stack| stack.try_borrow_mut().ok()?.pop(ThreadId::current(), key(domain)));
-    let Some((id, depth)) = popped else { return NO_DEPTH };
+    let popped = with_stack(|stack| stack.pop(ThreadId::current(), key(domain)));
+    let Some((id, depth)) = popped else {
+        cold_path();
+        return NO_DEPTH;
+    };
     let at = sinks.clock.now();
-    record_args(sinks, at, ArgsOf::Range(id), args);
+    if !args.is_empty() {
+        record_args(sinks, at, ArgsOf::Range(id), args);
+    }
     record(sinks, at, HostEvent::Pop { id });
     depth as i32
 }
@@ -135,13 +160,20 @@ pub fn end(sinks: &Sinks, at: Timestamp, id: RangeId, args: &[(Text, Value)]) {
     record(sinks, at, HostEvent::End { id });
 }
 
+/// `None` in a signal's handler that interrupts a call of this.
+#[inline(always)]
+fn with_stack<T>(body: impl FnOnce(&mut RangeStack) -> Option<T>) -> Option<T> {
+    // SAFETY: it has no destructor, so it lasts as long as this thread. `with` would not be inlined around more.
+    body(&mut *unsafe { &*STACK.with(std::ptr::from_ref) }.try_borrow_mut().ok()?)
+}
+
 /// The payload of each of XLA's operations is its whole code, at every step. That would fill the spool.
 #[inline]
 fn is_xlas(domain: Option<&Registered>) -> bool {
     domain.is_some_and(|domain| domain.text() == xla::DOMAIN)
 }
 
-#[inline]
+#[inline(always)]
 fn record(sinks: &Sinks, at: Timestamp, what: HostEvent<'_>) {
     sinks.collector.record(&Event::Host { thread: ThreadId::current(), at, what });
 }

@@ -96,10 +96,6 @@ pub extern "C" fn push<M: Message>(message: M) -> i32 {
     domain_push(None, message)
 }
 
-pub extern "C" fn pop() -> i32 {
-    domain_pop(None)
-}
-
 pub extern "C" fn start<M: Message>(message: M) -> u64 {
     domain_start(None, message)
 }

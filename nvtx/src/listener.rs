@@ -3,7 +3,10 @@
 use std::ffi::c_char;
 use std::sync::OnceLock;
 
-use crate::functions;
+use gputrace_process::guest::c_bytes;
+
+use crate::annotation::{self, NO_DEPTH};
+use crate::functions::with_sinks;
 
 /// A call to `nvtxRangePushA` or `nvtxRangePop`.
 #[derive(Clone, Copy)]
@@ -22,16 +25,19 @@ pub fn listen(listener: fn(PlainRange)) {
 }
 
 pub extern "C" fn push(text: *const c_char) -> i32 {
-    tell(PlainRange { pushed: Some(text), depth: functions::push(text) })
+    // SAFETY: the text is as the program passed it to NVTX.
+    let depth = with_sinks(NO_DEPTH, |sinks| annotation::push_plain(sinks, unsafe { c_bytes(text) }));
+    tell(PlainRange { pushed: Some(text), depth })
 }
 
 pub extern "C" fn pop() -> i32 {
-    tell(PlainRange { pushed: None, depth: functions::pop() })
+    tell(PlainRange { pushed: None, depth: with_sinks(NO_DEPTH, |sinks| annotation::pop(sinks, None, &[])) })
 }
 
 #[inline]
 fn tell(range: PlainRange) -> i32 {
     if let Some(listener) = LISTENER.get() {
+        std::hint::cold_path();
         listener(range);
     }
     range.depth
