@@ -53,10 +53,14 @@ pub struct Allocator {
     names: Option<Mutex<LineNames>>,
 }
 
-/// All that most reports need without `--stacks`. False if this one is for [`Allocator::note`].
+/// Without `--stacks`, it is all that most reports need. A negative index finds one that is not in use.
 #[inline(always)]
-pub fn note_quickly(device: u32, allocated: u64, reserved: u64) -> bool {
-    METERS.get(device as usize).is_some_and(|meter| meter.note(meter::cycles(), allocated, reserved))
+pub fn meter_of(device: u32) -> &'static Meter {
+    &METERS[device as usize % MAX_DEVICES]
+}
+
+pub fn meters() -> &'static [Meter] {
+    &METERS
 }
 
 impl Allocator {
@@ -76,7 +80,7 @@ impl Allocator {
     pub fn note(&self, sinks: &Sinks, report: Report, stack: Option<StackId>) {
         let Some(device) = self.devices.get(report.device as usize) else { return };
         let device = &mut *lock(device);
-        if !note_quickly(report.device, report.allocated, report.reserved) {
+        if !meter_of(report.device).note(meter::cycles(), report.allocated, report.reserved) {
             device.begin_interval(sinks, report);
         }
         if self.follows_blocks() {
@@ -119,7 +123,8 @@ impl Allocator {
             let mut device = lock(device);
             let Some(began) = device.began else { continue };
             let mut intervals = Vec::from_iter(device.ended.drain(..));
-            let open = METERS[id as usize].read();
+            let open = meter_of(id).read();
+            meter_of(id).time_next();
             if intervals.is_empty() && told.until == open.readings().last().map(|last| (began, last.cycles)) {
                 continue;
             }
@@ -138,7 +143,7 @@ impl Allocator {
 
 impl DeviceState {
     fn begin_interval(&mut self, sinks: &Sinks, report: Report) {
-        let meter = &METERS[report.device as usize];
+        let meter = meter_of(report.device);
         let cycles = meter::cycles();
         match self.began.replace(sinks.clock.now()) {
             Some(_) if self.ended.len() == MAX_WAITING => sinks.collector.lost(LossReason::Counters, 1),

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gputrace_core::{Sinks, pytorch};
 use gputrace_process::guest::{self, ProcessLocal};
@@ -11,10 +12,11 @@ use gputrace_process::loaded::{self, Maps};
 
 use super::allocator::{self, Allocator, Report};
 use super::discovery::{MAIN_LIBRARY, PYTHON_LIBRARY};
-use super::layout::{GPU_DEVICE_TYPES, SCOPE_BACKWARD, SCOPE_OPERATOR, SCOPE_USER};
+use super::layout::{SCOPE_BACKWARD, SCOPE_OPERATOR, SCOPE_USER};
+use super::meter;
 use super::operators::Operators;
 use super::ranges;
-use super::sys::{self, Device, Library, Pair, RecordFunction};
+use super::sys::{self, Device, Library, Pair, RecordFunction, ReportUsage};
 
 type Place = MaybeUninit<*mut c_void>;
 
@@ -48,6 +50,9 @@ impl Recording {
         }
         let mut imports = Vec::new();
         if self.takes_memory {
+            for meter in allocator::meters() {
+                meter.next.store(torch.report_usage as usize, Relaxed);
+            }
             let report = if self.allocator.follows_blocks() { report_block as *const _ } else { report_usage as _ };
             imports.extend([(sys::REPORT_USAGE, report), (sys::REPORT_FAILURE, report_failure as _)]);
         }
@@ -154,10 +159,21 @@ extern "C-unwind" fn construct<const RANGES: bool, const OPERATORS: bool>(functi
 }
 
 extern "C-unwind" fn report_usage(address: usize, bytes: i64, allocated: usize, reserved: usize, device: Device) {
-    if GPU_DEVICE_TYPES.contains(&device.kind)
-        && !allocator::note_quickly(device.index as u32, allocated as u64, reserved as u64)
-    {
-        std::hint::cold_path();
+    let meter = allocator::meter_of(device.index as u32);
+    if device.is_gpu() && meter.note_untimed(allocated as u64, reserved as u64) {
+        // SAFETY: it was set to PyTorch's function before this one was installed.
+        let next = unsafe { std::mem::transmute::<usize, ReportUsage>(meter.next.load(Relaxed)) };
+        next(address, bytes, allocated, reserved, device);
+    } else {
+        report_timed(address, bytes, allocated, reserved, device);
+    }
+}
+
+#[cold]
+#[inline(never)]
+extern "C-unwind" fn report_timed(address: usize, bytes: i64, allocated: usize, reserved: usize, device: Device) {
+    let meter = allocator::meter_of(device.index as u32);
+    if device.is_gpu() && !meter.note(meter::cycles(), allocated as u64, reserved as u64) {
         report_block(address, bytes, allocated, reserved, device);
     } else if let Some(torch) = LIBRARY.get() {
         (torch.report_usage)(address, bytes, allocated, reserved, device);
@@ -188,7 +204,7 @@ extern "C-unwind" fn report_failure(bytes: i64, allocated: usize, reserved: usiz
 fn on_gpu(device: Device, address: usize, bytes: i64, totals: [usize; 2], body: impl FnOnce(&Recording, Report)) {
     let [allocated, reserved] = totals.map(|bytes| bytes as u64);
     guest::entry((), || {
-        if let Some(recording) = RECORDING.get().filter(|_| GPU_DEVICE_TYPES.contains(&device.kind)) {
+        if let Some(recording) = RECORDING.get().filter(|_| device.is_gpu()) {
             body(recording, Report { device: device.index as u32, address, bytes, allocated, reserved });
         }
     });

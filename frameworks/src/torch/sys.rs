@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use gputrace_process::guest::c_bytes;
 
-use super::layout::{Layout, SCOPE_COUNT};
+use super::layout::{GPU_DEVICE_TYPES, Layout, SCOPE_COUNT};
 
 /// The address of an `at::RecordFunction`: one run of an operator, or one range.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,9 +47,20 @@ pub struct IValue {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Device {
-    pub kind: i8,
+    kind: i8,
     pub index: i8,
 }
+
+impl Device {
+    /// As one test of a bit, and so with one branch.
+    #[inline(always)]
+    pub fn is_gpu(self) -> bool {
+        let [first, second] = GPU_DEVICE_TYPES;
+        (1u64 << first | 1 << second).wrapping_shr(self.kind as u32) & 1 != 0
+    }
+}
+
+pub type ReportUsage = extern "C-unwind" fn(usize, i64, usize, usize, Device);
 
 pub const CONSTRUCT: &CStr = c"_ZN2at14RecordFunctionC1ENS_11RecordScopeE";
 pub const REPORT_USAGE: &CStr = c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
@@ -90,7 +101,7 @@ library! {
     pub next_sequence_number = c"_ZN2at15sequence_number4peekEv" => extern "C" fn() -> u64;
     pub is_tensor_list = c"_ZNK3c106IValue12isTensorListEv" => extern "C" fn(&IValue) -> bool;
     pub undefined_tensor = c"_ZN3c1019UndefinedTensorImpl10_singletonE" => usize;
-    pub report_usage = REPORT_USAGE => extern "C-unwind" fn(usize, i64, usize, usize, Device);
+    pub report_usage = REPORT_USAGE => ReportUsage;
     pub report_failure = REPORT_FAILURE => extern "C-unwind" fn(i64, usize, usize, Device);
 }
 
