@@ -15,7 +15,7 @@ const FEW_PROCESSES: usize = 4;
 const MOST_EVENTS: usize = 16_000_000;
 /// Then so many are looked at together, for the findings and for why a rank is late.
 const PROCESSES_IN_FOCUS: usize = 16;
-/// Or up to so many, if the worst slow rank's gain needs them.
+/// Or up to so many, for slow ranks and those that their gain depends on.
 const MOST_IN_FOCUS: usize = 64;
 
 pub struct LargeJob {
@@ -111,6 +111,7 @@ impl Trace {
 
     fn fit_in_focus(&self, places: &HashSet<usize>) -> bool {
         let all_events: usize = places.iter().map(|&place| events(&self.processes[place].timeline)).sum();
-        places.len() <= FEW_PROCESSES || places.len() <= PROCESSES_IN_FOCUS && all_events <= MOST_EVENTS
+        let most = if self.job.chains.stragglers.is_empty() { PROCESSES_IN_FOCUS } else { MOST_IN_FOCUS };
+        places.len() <= FEW_PROCESSES || places.len() <= most && all_events <= MOST_EVENTS
     }
 }
