@@ -17,8 +17,8 @@ mod operators;
 mod ranges;
 mod sys;
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use gputrace_core::{ActivityKind, Config, Error, Notice, PackedArgs, Sinks, StackId};
 use gputrace_process::{guest, loaded};
@@ -31,6 +31,9 @@ use operators::Operators;
 pub(crate) use operators::Work;
 pub use ranges::{is_already_recorded, note_pop};
 
+/// For another thread that is joining PyTorch. That one may be waiting for the loader's lock, and this one hold it.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
 /// Joins a process's PyTorch to its recording, whichever of the two comes first.
 pub struct Follower {
     sinks: Sinks,
@@ -38,9 +41,14 @@ pub struct Follower {
     takes_shapes: bool,
     takes_memory: bool,
     capturer: Option<Capturer>,
-    /// Set while a thread looks, and for good once there is no more need to.
-    is_settled: AtomicBool,
-    load_count: AtomicU64,
+    /// Locked while a thread looks.
+    search: Mutex<Search>,
+}
+
+struct Search {
+    is_over: bool,
+    /// As of the last look.
+    load_count: u64,
 }
 
 impl Follower {
@@ -54,35 +62,45 @@ impl Follower {
             takes_shapes: config.shapes,
             takes_memory,
             capturer,
-            is_settled: AtomicBool::new(!is_wanted),
-            load_count: AtomicU64::new(0),
+            search: Mutex::new(Search { is_over: !is_wanted, load_count: 0 }),
         }
     }
 
-    /// For any thread that may wait for the dynamic loader. It never waits for another that is looking. Not at exit,
-    /// when PyTorch's statics may be gone.
+    /// For any thread that may wait for the dynamic loader. Not at exit, when PyTorch's statics may be gone. It waits
+    /// for another that is looking, or the program's next ranges and operators would be missed.
     pub fn look(&self) {
-        if self.is_settled.swap(true, Acquire) {
-            return;
+        let deadline = Instant::now() + LONGEST_WAIT;
+        while !self.try_look() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// False if another thread is looking.
+    fn try_look(&self) -> bool {
+        let Ok(mut search) = self.search.try_lock() else { return false };
+        if search.is_over {
+            return true;
         }
         if let Some(torch) = LIBRARY.get() {
             self.start(torch);
-            return;
+        } else {
+            let load_count = loaded::load_count();
+            let is_new = std::mem::replace(&mut search.load_count, load_count) != load_count;
+            match is_new.then(discovery::find).flatten() {
+                Some(Ok(torch)) => self.start(LIBRARY.get_or_init(|| torch)).install(),
+                Some(Err(error)) => self.sinks.notify(Notice::warning(error)),
+                None => return true,
+            }
         }
-        let load_count = loaded::load_count();
-        let found = if self.load_count.swap(load_count, Relaxed) == load_count { None } else { discovery::find() };
-        match found {
-            Some(Ok(torch)) => self.start(LIBRARY.get_or_init(|| torch)).install(),
-            Some(Err(error)) => self.sinks.notify(Notice::warning(error)),
-            None => self.is_settled.store(false, Release),
-        }
+        search.is_over = true;
+        true
     }
 
     /// As [`Self::look`], for the writer's thread. In a forked child, a thread that is gone may have left the loader's
     /// list locked. So that waits until the child starts a GPU's runtime, which needs the loader itself.
     pub fn look_again(&self) {
         if guest::generation() == 0 || LIBRARY.get().is_some() {
-            self.look();
+            self.try_look();
         }
     }
 
