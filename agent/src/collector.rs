@@ -2,18 +2,14 @@
 
 use std::sync::Arc;
 
-use gputrace_core::spool::Producer;
-use gputrace_core::{Collector, Event, LossReason};
-use gputrace_stacks::host::Presence;
+use gputrace_core::{CallLog, Collector, Event, LossReason};
 use gputrace_writer::Inbox;
 
 use crate::windows::Gate;
 
 pub struct SpoolCollector {
-    pub producer: Producer,
+    pub log: CallLog,
     pub gate: Gate,
-    /// `None` if the host is not sampled.
-    pub presence: Option<Presence>,
     pub inbox: Arc<Inbox>,
 }
 
@@ -23,10 +19,7 @@ impl Collector for SpoolCollector {
         match event {
             Event::Host { thread, at, what } => {
                 self.gate.observe(*at, what);
-                if let Some(presence) = &self.presence {
-                    presence.observe(*thread, *at, what);
-                }
-                self.producer.append(*thread, *at, what);
+                self.log.record(*thread, *at, what);
             }
             _ => self.inbox.post(event),
         }
@@ -37,6 +30,6 @@ impl Collector for SpoolCollector {
     }
 
     fn intern(&self, name: &[u8]) -> Option<&[u8]> {
-        self.producer.intern(name)
+        self.log.producer.intern(name)
     }
 }

@@ -72,11 +72,12 @@ pub mod cuda {
     fn session_with_ranges() -> Option<&'static Session> {
         let session = Session::get_or_start()?;
         if session.tracing.config.calls.ranges() {
-            let stream_number = match session.tracing.config.sampling {
-                Some(_) => gputrace_backend_cuda::stream_number,
-                None => gputrace_backend_cupti::stream_number,
-            };
-            nvtx::bind(&session.tracing.sinks, stream_number);
+            if session.tracing.config.sampling.is_some() {
+                nvtx::decline_xla();
+                nvtx::bind(&session.tracing.sinks, gputrace_backend_cuda::stream_number);
+            } else {
+                nvtx::bind(&session.tracing.sinks, gputrace_backend_cupti::stream_number);
+            }
         }
         Some(session)
     }
@@ -110,7 +111,8 @@ pub mod cuda {
     /// A `record` within a watched job inherits the preloaded library, and has CUPTI instead.
     fn join_watched() {
         if let Some(session) = session_with_ranges().filter(|session| session.tracing.config.sampling.is_some()) {
-            session.attach("cuda", Box::new(Handoff::new(Box::new(CudaTracer::default()), load_cupti)));
+            let tracers = Handoff::new(Box::new(CudaTracer::default()), gputrace_backend_cuda::is_logged, load_cupti);
+            session.attach("cuda", Box::new(tracers));
         }
     }
 

@@ -11,7 +11,7 @@ pub fn start(tracing: &Tracing) {
     let Some(period) = tracing.config.host_samples else { return };
     let Tracing { collector, host_samples: log, sinks, .. } = tracing.clone();
     let sample = move || {
-        if let Some(presence) = &collector.presence {
+        if let Some(presence) = &collector.log.presence {
             guest::entry((), || sample_until_closed(presence, &log, period, &sinks));
         }
     };

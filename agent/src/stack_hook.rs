@@ -19,11 +19,8 @@ struct StackHook {
 pub fn take_stacks(config: &Config, sinks: &mut Sinks) -> Option<Capturer> {
     let mode = config.stacks?;
     let capturer = Capturer::new(Options { native: mode != StackMode::Python, python: mode != StackMode::Native });
-    sinks.hook = Arc::new(StackHook {
-        inner: sinks.hook.clone(),
-        collector: sinks.collector.clone(),
-        capturer: capturer.clone(),
-    });
+    let collector = sinks.collector.clone();
+    sinks.wrap_hook(|inner| Arc::new(StackHook { inner, collector, capturer: capturer.clone() }));
     Some(capturer)
 }
 

@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use gputrace_core::spool::{Producer, Spool};
-use gputrace_core::{Clock, Config, Control, GpuTracer, Sinks};
+use gputrace_core::{CallLog, Clock, Config, Control, GpuTracer, Sinks};
 use gputrace_frameworks::torch::Follower;
 use gputrace_stacks::Capturer;
-use gputrace_stacks::host::{Presence, SampleLog};
+use gputrace_stacks::host::SampleLog;
 use gputrace_writer::Inbox;
 
 use crate::collector::SpoolCollector;
@@ -35,10 +35,13 @@ impl Tracing {
     pub fn new(spool: Arc<Spool>, config: Config, clock: Clock, wake: Arc<dyn Fn() + Send + Sync>) -> Self {
         let inbox = Arc::new(Inbox::default());
         let tracers = Arc::new(Tracers::new(inbox.clone()));
-        let collector = Arc::new(SpoolCollector {
+        let log = CallLog {
             producer: Producer::new(spool.clone(), wake.clone()),
+            presence: config.host_samples.map(|_| Arc::default()),
+        };
+        let collector = Arc::new(SpoolCollector {
+            log: log.clone(),
             gate: Gate::new(&config, clock, spool.clone(), &tracers, wake.clone()),
-            presence: config.host_samples.map(|_| Presence::default()),
             inbox,
         });
         let controlled = collector.clone();
@@ -50,6 +53,9 @@ impl Tracing {
         let stacks = take_stacks(&config, &mut sinks);
         gputrace_frameworks::describe_origins(&config, &mut sinks);
         gputrace_frameworks::nccl::describe_launches(&mut sinks);
+        if stacks.is_none() && !config.shapes {
+            sinks.plain_log = Some(log);
+        }
         let torch = Arc::new(Follower::new(&config, &sinks, stacks.clone()));
         Self { config, sinks, spool, collector, tracers, host_samples: Arc::default(), stacks, torch }
     }

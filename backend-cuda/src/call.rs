@@ -34,6 +34,12 @@ impl Wrapped {
         let name = self.spec.name.as_bytes();
         self.interned_name.get_or_init(|| collector.intern(name).unwrap_or(name))
     }
+
+    /// The same, once it has been recorded.
+    #[inline(always)]
+    pub fn known_name(&self) -> Option<&'static [u8]> {
+        self.interned_name.get().copied()
+    }
 }
 
 /// Its arguments are the program's, and so as valid as the driver requires.
@@ -64,6 +70,7 @@ impl<'a> Call<'a> {
         status
     }
 
+    #[inline(always)]
     pub fn has_run(&self) -> bool {
         self.status.get().is_some()
     }

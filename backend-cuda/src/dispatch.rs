@@ -28,7 +28,7 @@ pub fn follow(call: &Call<'_>) {
         call.run();
         return;
     };
-    thread.catch_up(watcher.registry.epoch());
+    thread.catch_up(watcher.registry.epoch(), &watcher.sinks.clock);
     match call.spec().action {
         Action::Launch | Action::LaunchWithConfig => launches::kernel(watcher, &mut thread, call),
         _ => follow_other(watcher, &mut thread, call),

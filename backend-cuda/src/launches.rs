@@ -1,76 +1,21 @@
 //! Logs each call that gives a GPU work, and decides whether that work is timed and how.
-//! A kernel that is not timed is the hot path: it takes no lock, allocates nothing and makes no system call.
 
-use gputrace_core::{ExpectedOps, KernelShape, Level, OpKind, SampleKey, ThreadId, Unsampled, blocks};
+use gputrace_core::{ExpectedOps, Level, OpKind, SampleKey, ThreadId, Unsampled, blocks};
 use gputrace_cuda_driver::sys::SUCCESS;
 use gputrace_frameworks::nccl;
 
 use crate::api::Handle;
 use crate::call::Call;
 use crate::kernels::Kernel;
+use crate::launch_config::LaunchConfig;
 use crate::spec::Action;
 use crate::stream::{Contents, Method, Pending, Stream, Work};
-use crate::thread::Thread;
+use crate::thread::{Draws, Thread};
 use crate::transfers;
 use crate::watcher::{Entered, Watcher};
 
 /// A smaller transfer that cannot be held would be timed mostly by the host's part in it.
 const LONG_TRANSFER_BYTES: u64 = 1 << 20;
-const ATTRIBUTE_CLUSTER: u32 = 4;
-
-/// `CUlaunchConfig`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct LaunchConfig {
-    grid: [u32; 3],
-    block: [u32; 3],
-    shared_bytes: u32,
-    stream: Handle,
-    attributes: *const LaunchAttribute,
-    attribute_count: u32,
-}
-
-#[repr(C)]
-struct LaunchAttribute {
-    id: u32,
-    padding: u32,
-    value: [u32; 16],
-}
-
-impl LaunchConfig {
-    /// With the kernel's handle.
-    #[inline(always)]
-    fn of(call: &Call<'_>) -> Option<(Self, Handle)> {
-        if call.spec().action == Action::LaunchWithConfig {
-            // SAFETY: the argument is null or a configuration.
-            return Some((*unsafe { (call.arguments[0] as *const Self).as_ref() }?, call.handle(1)));
-        }
-        let number = |index: usize| call.arguments[index] as u32;
-        let config = Self {
-            grid: [1, 2, 3].map(number),
-            block: [4, 5, 6].map(number),
-            shared_bytes: number(7),
-            stream: call.handle(8),
-            attributes: std::ptr::null(),
-            attribute_count: 0,
-        };
-        Some((config, call.handle(0)))
-    }
-
-    /// Only once the driver has accepted it.
-    fn shape(&self) -> KernelShape {
-        // SAFETY: the driver has read as many attributes.
-        let mut attributes = (0..self.attribute_count as usize).map(|index| unsafe { &*self.attributes.add(index) });
-        let cluster = attributes.find(|attribute| attribute.id == ATTRIBUTE_CLUSTER);
-        KernelShape {
-            grid: self.grid,
-            block: self.block,
-            cluster: cluster.map_or([0; 3], |attribute| [0, 1, 2].map(|axis| attribute.value[axis])),
-            dynamic_shared_bytes: self.shared_bytes,
-            ..KernelShape::default()
-        }
-    }
-}
 
 /// A call that is putting work on a stream.
 struct Launch<'a> {
@@ -98,8 +43,8 @@ impl<'a> Launch<'a> {
     }
 
     #[inline(always)]
-    fn sample(&self, key: SampleKey, method: Method) -> Option<Choice> {
-        let weight = self.watcher.sampler.choose(key, self.entered.correlation, self.entered.at)?;
+    fn sample(&self, draws: &mut Draws, key: SampleKey, method: Method) -> Option<Choice> {
+        let weight = self.watcher.sampler.choose(key, draws.take(), self.entered.at)?;
         self.is_alone.then_some((method, Some((key, weight))))
     }
 
@@ -142,9 +87,10 @@ impl<'a> Launch<'a> {
     }
 }
 
-#[inline(always)]
 pub fn kernel(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
-    let Some((config, handle)) = LaunchConfig::of(call) else { return without_stream(watcher, call, 0, None) };
+    let Some((config, handle)) = LaunchConfig::of(call, call.spec().action) else {
+        return without_stream(watcher, call, 0, None);
+    };
     let stream_handle = call.meant_stream(config.stream);
     let stream = if watcher.is_at(Level::Launches) { watcher.stream(&mut thread.streams, stream_handle) } else { None };
     let Some(stream) = stream else { return without_stream(watcher, call, stream_handle, Some(handle)) };
@@ -159,7 +105,7 @@ pub fn kernel(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
     let choice = if kernel.is_collective || nccl::is_launching() {
         Some((if kernel.has_run { Method::Unheld } else { Method::Loading }, None))
     } else if kernel.has_run {
-        launch.sample(SampleKey::kernel(kernel.id, blocks), Method::Held)
+        launch.sample(&mut thread.draws, SampleKey::kernel(kernel.id, blocks), Method::Held)
     } else {
         // It may load code, which waits for the device. It is also the likeliest to hang, so it stands between markers.
         stream.mark_next_launch();
@@ -223,7 +169,11 @@ pub fn replay(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
     } else if is_first {
         None
     } else {
-        launch.sample(SampleKey::replay(graph.number), if graph.is_long() { Method::Unheld } else { Method::Held })
+        launch.sample(
+            &mut thread.draws,
+            SampleKey::replay(graph.number),
+            if graph.is_long() { Method::Unheld } else { Method::Held },
+        )
     };
     let needs_markers = is_first || graph.is_long();
     if choice.is_none() && needs_markers {
@@ -249,8 +199,10 @@ pub fn transfer(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>)
         let copy = transfers::describe_copy(watcher.api, call, bytes);
         (OpKind::Memcpy(copy), transfers::only_queues(call, &copy))
     } else {
-        let value = transfers::memset_value(call);
-        (OpKind::Memset { bytes, value }, transfers::memset_only_queues(watcher.api, call))
+        (
+            OpKind::Memset { bytes, value: transfers::memset_value(call) },
+            transfers::memset_only_queues(watcher.api, call),
+        )
     };
     let unsampled = Unsampled::like(kind, None);
     let key = match unsampled {
@@ -258,8 +210,8 @@ pub fn transfer(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>)
         _ => SampleKey::memset(bytes),
     };
     let choice = match only_queues {
-        true => launch.sample(key, Method::Held),
-        false if bytes >= LONG_TRANSFER_BYTES => launch.sample(key, Method::Unheld),
+        true => launch.sample(&mut thread.draws, key, Method::Held),
+        false if bytes >= LONG_TRANSFER_BYTES => launch.sample(&mut thread.draws, key, Method::Unheld),
         false => None,
     };
     if launch.run(choice, unsampled, |work| work.kind = kind)

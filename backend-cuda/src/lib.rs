@@ -2,7 +2,8 @@
 //! that gives a GPU work or waits for it, and times a sample of that work between CUDA events.
 //!
 //! - `wrappers` hands out the functions that the program calls, and `dispatch` routes each call.
-//! - `launches` logs and samples work, and `lifecycle` follows streams, contexts, code and graphs.
+//! - `repeat` logs most kernels. `launches` logs and samples all other work.
+//! - `lifecycle` follows streams, contexts, code and graphs.
 //! - `timing` puts events around a launch, while `hold` keeps its stream waiting.
 //! - `harvest` reads the events on a thread of its own, and [`CudaTracer`] passes the results to the writer.
 #![allow(unsafe_code, reason = "nearly every module here calls C or is called by it")]
@@ -17,9 +18,11 @@ mod graphs;
 mod harvest;
 mod hold;
 mod kernels;
+mod launch_config;
 mod launches;
 mod lifecycle;
 mod registry;
+mod repeat;
 mod spec;
 mod stream;
 mod thread;
@@ -30,5 +33,6 @@ mod watcher;
 mod wrappers;
 
 pub use dispatch::{has_conditional_graphs, stream_number};
+pub use thread::is_logged;
 pub use tracer::CudaTracer;
 pub use wrappers::wrap;

@@ -162,12 +162,21 @@ impl Stream {
         CorrelationId(self.returned.load(Relaxed))
     }
 
+    /// Counts a launch that is not timed. False, and nothing is counted, if a marker is due before it.
+    #[inline(always)]
+    pub fn pass_without_marker(&self) -> bool {
+        let left = self.launches_until_marker.load(Relaxed).checked_sub(1);
+        left.map(|left| self.launches_until_marker.store(left, Relaxed)).is_some()
+    }
+
     /// Call once for each launch that is not timed.
     #[inline(always)]
     pub fn is_marker_due(&self) -> bool {
-        let left = self.launches_until_marker.load(Relaxed);
-        self.launches_until_marker.store(left.checked_sub(1).unwrap_or(LAUNCHES_PER_MARKER - 1), Relaxed);
-        left == 0
+        let is_due = !self.pass_without_marker();
+        if is_due {
+            self.launches_until_marker.store(LAUNCHES_PER_MARKER - 1, Relaxed);
+        }
+        is_due
     }
 
     pub fn mark_next_launch(&self) {

@@ -10,6 +10,7 @@ use gputrace_core::{
 use gputrace_cuda_driver::driver::{Driver, STREAM_PER_THREAD};
 use gputrace_cuda_driver::errors;
 use gputrace_cuda_driver::sys::SUCCESS;
+use gputrace_frameworks::{enter_call, exit_call};
 use gputrace_process::guest::ProcessLocal;
 
 use crate::api::{Api, Handle};
@@ -19,7 +20,7 @@ use crate::harvest::{Found, Harvester};
 use crate::kernels::Kernels;
 use crate::registry::Registry;
 use crate::stream::Stream;
-use crate::thread::StreamCache;
+use crate::thread::{StreamCache, StreamKey, set_logged};
 use crate::timing::Timer;
 
 static WATCHER: ProcessLocal<Watcher> = ProcessLocal::empty();
@@ -46,7 +47,7 @@ pub struct Watcher {
 pub struct Entered {
     pub correlation: CorrelationId,
     pub at: Timestamp,
-    thread: ThreadId,
+    pub thread: ThreadId,
 }
 
 impl Watcher {
@@ -89,8 +90,12 @@ impl Watcher {
         if self.registry.is_any_capturing() && self.api.may_be_capturing(handle) {
             return None;
         }
-        let context = if handle <= STREAM_PER_THREAD { self.api.context() } else { 0 };
-        cache.get((handle, context), || self.registry.find(handle))
+        cache.get(self.stream_key(handle), || self.registry.find(handle))
+    }
+
+    #[inline(always)]
+    pub fn stream_key(&self, handle: Handle) -> StreamKey {
+        (handle, if handle <= STREAM_PER_THREAD { self.api.context() } else { 0 })
     }
 
     pub fn timer<'a>(&'a self, stream: &'a Stream) -> Timer<'a> {
@@ -108,32 +113,40 @@ impl Watcher {
         }
     }
 
+    /// The call's entry has yet to be recorded.
     #[inline(always)]
-    pub fn enter(&'static self, call: &Call<'_>, kernel: &[u8], queue: Option<Queue>, bytes: Option<u64>) -> Entered {
+    pub fn begin(&self) -> Entered {
+        set_logged(true);
         let correlation = self.sinks.correlations.id(self.last_call.fetch_add(1, Relaxed) + 1);
-        let entered = Entered { correlation, at: self.sinks.clock.now(), thread: ThreadId::current() };
+        Entered { correlation, at: self.sinks.clock.now(), thread: ThreadId::current() }
+    }
+
+    pub fn enter(&'static self, call: &Call<'_>, kernel: &[u8], queue: Option<Queue>, bytes: Option<u64>) -> Entered {
+        let entered = self.begin();
+        let correlation = entered.correlation;
         let name = call.wrapped.name(&*self.sinks.collector);
         let entry = ApiCall { name, class: call.spec().class, correlation, kernel, queue, bytes };
-        self.sinks.hook.enter(entered.thread, entered.at, &entry);
+        enter_call(&self.sinks, entered.thread, entered.at, entry);
         entered
     }
 
     /// Makes the call if that has not been done. `work` counts if it succeeded, and then this returns the time.
-    #[inline(always)]
     pub fn exit(&self, call: &Call<'_>, entered: Entered, work: ExpectedOps) -> Option<Timestamp> {
         let code = call.run();
-        let at = self.sinks.clock.now();
+        set_logged(false);
         if code != SUCCESS {
-            self.exit_after_failure(entered, at, code);
+            self.exit_after_failure(entered, code);
             return None;
         }
+        let at = self.sinks.clock.now();
         let result = ApiReturn { correlation: entered.correlation, status: ApiStatus::Success, work };
-        self.sinks.hook.exit(entered.thread, at, &result);
+        exit_call(&self.sinks, entered.thread, at, result);
         Some(at)
     }
 
     #[cold]
-    fn exit_after_failure(&self, entered: Entered, at: Timestamp, code: u32) {
+    pub fn exit_after_failure(&self, entered: Entered, code: u32) {
+        let at = self.sinks.clock.now();
         let mut room = [0; 32];
         let status = errors::describe(Some(self.driver), Layer::Driver, code, &mut room);
         let result = ApiReturn { correlation: entered.correlation, status, work: ExpectedOps::NONE };

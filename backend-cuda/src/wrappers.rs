@@ -11,8 +11,8 @@ use gputrace_cuda_driver::sys::{SUCCESS, Status};
 use gputrace_process::guest;
 
 use crate::call::{Arguments, Call, Function, Wrapped};
-use crate::dispatch;
 use crate::spec::{Action, NEWEST_VERSION, Spec};
+use crate::{dispatch, repeat};
 
 const ROW: usize = 16;
 const SLOTS: usize = 32 * ROW;
@@ -21,8 +21,19 @@ const FLAG_PER_THREAD: u64 = 2;
 #[repr(align(64))]
 struct Slot(OnceLock<Wrapped>);
 
+/// Slots, and the wrapper that serves each.
+struct Table {
+    slots: &'static [Slot],
+    wrappers: &'static [Function],
+    taken: AtomicUsize,
+}
+
 static WRAPPED: [Slot; SLOTS] = [const { Slot(OnceLock::new()) }; SLOTS];
-static SLOTS_TAKEN: AtomicUsize = AtomicUsize::new(0);
+static GENERAL: Table = Table { slots: &WRAPPED, wrappers: WRAPPERS.as_flattened(), taken: AtomicUsize::new(0) };
+/// The first few of the functions that launch kernels have wrappers with the hot path in them: by whether they take a
+/// configuration.
+static LAUNCHES: [[Slot; 4]; 2] = [const { [const { Slot(OnceLock::new()) }; 4] }; 2];
+static HOT: [Table; 2] = [hot_table::<0>(), hot_table::<1>()];
 static HAS_LEFT_SOME_OUT: AtomicBool = AtomicBool::new(false);
 
 macro_rules! wrappers {
@@ -39,6 +50,30 @@ unsafe extern "C" fn wrapper<const R: usize, const C: usize>(
 ) -> Status {
     // SAFETY: the program called this as it would have the slot's function.
     unsafe { called(&WRAPPED[R * ROW + C], &[a, b, c, d, e, f, g, h, i, j, k]) }
+}
+
+const fn hot_table<const KIND: usize>() -> Table {
+    let wrappers = &const {
+        [hot_wrapper::<KIND, 0> as Function, hot_wrapper::<KIND, 1>, hot_wrapper::<KIND, 2>, hot_wrapper::<KIND, 3>]
+    };
+    Table { slots: &LAUNCHES[KIND], wrappers, taken: AtomicUsize::new(0) }
+}
+
+#[rustfmt::skip]
+unsafe extern "C" fn hot_wrapper<const KIND: usize, const INDEX: usize>(
+    a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64, i: u64, j: u64, k: u64,
+) -> Status {
+    let slot = &LAUNCHES[KIND][INDEX];
+    let arguments = if KIND == 0 { [a, b, c, d, e, f, g, h, i, j, k] } else { [a, b, c, d, 0, 0, 0, 0, 0, 0, 0] };
+    // SAFETY: as in `called`.
+    let call = unsafe { Call::new(slot.0.get().unwrap_unchecked(), &arguments) };
+    guest::entry((), || repeat::launch(&call, [Action::Launch, Action::LaunchWithConfig][KIND]));
+    if !call.has_run() {
+        std::hint::cold_path();
+        // SAFETY: as in `wrapper`. The copy keeps the arguments out of memory on the hot path.
+        return unsafe { called(slot, &{ arguments }) };
+    }
+    call.run()
 }
 
 #[inline(never)]
@@ -67,25 +102,39 @@ pub fn has_left_some_out() -> bool {
 
 /// It takes no lock, since a fork may come at any time.
 unsafe fn wrapper_for(spec: Spec, address: usize) -> usize {
-    let wrappers = WRAPPERS.as_flattened();
-    for (slot, &wrapper) in WRAPPED.iter().zip(wrappers).take(SLOTS_TAKEN.load(Relaxed)) {
-        let is_the_same = slot.0.get().is_some_and(|known| {
+    // SAFETY: by the caller's promise it is a function, and one signature serves for all.
+    let function = unsafe { std::mem::transmute::<usize, Function>(address) };
+    let hot = match spec.action {
+        Action::Launch => Some(&HOT[0]),
+        Action::LaunchWithConfig => Some(&HOT[1]),
+        _ => None,
+    };
+    let tables = || hot.into_iter().chain([&GENERAL]);
+    let known = tables().find_map(|table| table.find(spec, address));
+    known.or_else(|| tables().find_map(|table| table.add(spec, function))).unwrap_or_else(|| {
+        HAS_LEFT_SOME_OUT.store(true, Relaxed);
+        address
+    })
+}
+
+impl Table {
+    fn find(&self, spec: Spec, address: usize) -> Option<usize> {
+        let is_the_same = |known: &Wrapped| {
             known.function as usize == address
                 && known.spec.is_per_thread == spec.is_per_thread
                 && known.spec.symbol == spec.symbol
-        });
-        if is_the_same || wrapper as usize == address {
-            return wrapper as usize;
-        }
+        };
+        let mut taken = self.slots.iter().zip(self.wrappers).take(self.taken.load(Relaxed));
+        let found =
+            taken.find(|&(slot, &wrapper)| slot.0.get().is_some_and(is_the_same) || wrapper as usize == address);
+        found.map(|(_, &wrapper)| wrapper as usize)
     }
-    let index = SLOTS_TAKEN.fetch_add(1, Relaxed);
-    let Some(slot) = WRAPPED.get(index) else {
-        HAS_LEFT_SOME_OUT.store(true, Relaxed);
-        return address;
-    };
-    // SAFETY: by the caller's promise it is a function, and one signature serves for all.
-    let _ = slot.0.set(Wrapped::new(unsafe { std::mem::transmute::<usize, Function>(address) }, spec));
-    wrappers[index] as usize
+
+    fn add(&self, spec: Spec, function: Function) -> Option<usize> {
+        let index = self.taken.fetch_add(1, Relaxed);
+        let _ = self.slots.get(index)?.0.set(Wrapped::new(function, spec));
+        Some(self.wrappers[index] as usize)
+    }
 }
 
 /// `cuGetProcAddress`, through which the runtime and most libraries find all the other functions.

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use crate::{CorrelationId, Direction, Sampling, Timestamp, digest, size_class};
+use crate::{Direction, Sampling, Timestamp, digest, size_class};
 
 const SLOTS: usize = 1 << 13;
 const PROBES: usize = 4;
@@ -51,7 +51,7 @@ impl SampleKey {
         Self { is_replay: true, ..Self::new(1 << 63 | u64::from(graph), 0) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn new(what: u64, size: u64) -> Self {
         Self { hash: digest([what ^ u64::from(size_class(size)) << 48]) as u32, is_replay: false }
     }
@@ -74,7 +74,7 @@ pub struct Sampler {
     one_in: u32,
     seed: u64,
     /// A key's tag and its period, or zero. Keys that share a slot only share their rate.
-    periods: Box<[AtomicU32]>,
+    periods: Box<[AtomicU32; SLOTS]>,
     histories: Box<[History]>,
     kinds: AtomicU64,
     /// Decaying sums of the samples' weights and of their weighted times, as the bits of floats.
@@ -90,7 +90,7 @@ impl Sampler {
         Self {
             one_in: sampling.one_in.clamp(1, MAX_PERIOD),
             seed: digest([seed]),
-            periods: (0..SLOTS).map(|_| AtomicU32::new(0)).collect(),
+            periods: Box::new([const { AtomicU32::new(0) }; SLOTS]),
             histories: (0..SLOTS).map(|_| History::default()).collect(),
             kinds: AtomicU64::new(0),
             launches: AtomicU64::new(0),
@@ -101,18 +101,30 @@ impl Sampler {
         }
     }
 
-    /// The weight of a launch that is to be timed. For any other it writes nothing.
+    /// The weight of a launch that is to be timed. For any other it writes nothing. `draw` is any number that differs
+    /// from launch to launch.
     #[inline]
-    pub fn choose(&self, key: SampleKey, launch: CorrelationId, now: Timestamp) -> Option<u32> {
+    pub fn choose(&self, key: SampleKey, draw: u64, now: Timestamp) -> Option<u32> {
         let (slot, period) = self.find(key);
-        let draw = digest([self.seed ^ launch.0]) as u32;
-        if (u64::from(draw) * u64::from(period)) >> 32 != 0 {
+        if !self.is_drawn(draw, period) {
             return None;
         }
         if let Some(slot) = slot {
             self.adapt(key, slot, period, now);
         }
         Some(period)
+    }
+
+    /// A quick look, with no loop. If it says no, ask [`Self::choose`] with the same `draw`.
+    #[inline(always)]
+    pub fn passes_over(&self, key: SampleKey, draw: u64) -> bool {
+        let word = self.periods[key.hash as usize % SLOTS].load(Relaxed);
+        word & !MAX_PERIOD == key.tag() && !self.is_drawn(draw, word & MAX_PERIOD)
+    }
+
+    #[inline(always)]
+    fn is_drawn(&self, draw: u64, period: u32) -> bool {
+        (u64::from(digest([self.seed ^ draw]) as u32) * u64::from(period)) >> 32 == 0
     }
 
     /// Takes the time of a launch that was chosen.
@@ -208,7 +220,10 @@ mod tests {
             for (&(key, count, duration_ns), (samples, weights)) in kinds.iter().zip(&mut timed) {
                 for _ in 0..count {
                     launch += 1;
-                    if let Some(weight) = sampler.choose(key, CorrelationId(launch), Timestamp(step * step_ns)) {
+                    let is_passed_over = sampler.passes_over(key, launch);
+                    let choice = sampler.choose(key, launch, Timestamp(step * step_ns));
+                    assert_eq!(choice.is_none(), is_passed_over);
+                    if let Some(weight) = choice {
                         sampler.observe(key, weight, duration_ns);
                         *samples += 1;
                         *weights += u64::from(weight);

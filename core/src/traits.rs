@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::{
-    ApiCall, ApiReturn, CaptureId, Clock, Config, CorrelationSpace, Event, HostEvent, LossReason, Notice, Result,
-    ThreadId, Timestamp,
+    ApiCall, ApiReturn, CallLog, CaptureId, Clock, Config, CorrelationSpace, Event, HostEvent, LossReason, Notice,
+    Result, ThreadId, Timestamp,
 };
 
 /// One backend's tracing. After `start`, the writer thread calls it, but for `set_level`.
@@ -97,7 +97,10 @@ pub enum Control {
 #[derive(Clone)]
 pub struct Sinks {
     pub collector: Arc<dyn Collector>,
+    /// Change it only through [`Self::wrap_hook`].
     pub hook: Arc<dyn DriverHook>,
+    /// It does all that `hook` would, for a call of which no framework has anything to say.
+    pub plain_log: Option<CallLog>,
     pub clock: Clock,
     /// Every correlation id that the backend reports lies in it.
     pub correlations: CorrelationSpace,
@@ -117,11 +120,18 @@ impl Sinks {
         Self {
             collector,
             hook,
+            plain_log: None,
             clock,
             correlations: CorrelationSpace::default(),
             for_forked_child: || None,
             control: Arc::new(control),
         }
+    }
+
+    /// Puts a hook in front of the others. It sees every call.
+    pub fn wrap_hook(&mut self, wrap: impl FnOnce(Arc<dyn DriverHook>) -> Arc<dyn DriverHook>) {
+        self.hook = wrap(self.hook.clone());
+        self.plain_log = None;
     }
 
     /// Records something that the calling thread does now.

@@ -23,9 +23,8 @@ struct OriginHook {
 
 /// Call after the hook for stacks has been added.
 pub fn describe_origins(config: &Config, sinks: &mut Sinks) {
-    let inner = sinks.hook.clone();
-    sinks.hook =
-        Arc::new(OriginHook { inner, collector: sinks.collector.clone(), reports_nodes: config.stacks.is_none() });
+    let collector = sinks.collector.clone();
+    sinks.wrap_hook(|inner| Arc::new(OriginHook { inner, collector, reports_nodes: config.stacks.is_none() }));
 }
 
 /// Whether there is something to say of a node that the thread adds to a graph now, even without stacks.

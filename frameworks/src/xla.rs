@@ -43,7 +43,7 @@ pub fn is_known(name: &[u8]) -> bool {
 }
 
 pub fn push(name: &[u8], payload: &[(Text, Value)]) {
-    if !IS_USED.load(Relaxed) {
+    if !is_used() {
         IS_USED.store(true, Relaxed);
     }
     with_thread(|Thread { open, known }| {
@@ -66,10 +66,16 @@ pub fn pop() {
     });
 }
 
+/// Whether XLA has made any range.
+#[inline(always)]
+pub fn is_used() -> bool {
+    IS_USED.load(Relaxed)
+}
+
 /// Of the operation that the thread is launching.
 #[inline]
 pub fn scope() -> Option<Text> {
-    if IS_USED.load(Relaxed) { with_thread(|thread| thread.open.last()?.1.clone()) } else { None }
+    if is_used() { with_thread(|thread| thread.open.last()?.1.clone()) } else { None }
 }
 
 /// `title` is such as `Thunk:#name=jit(step)/Dense_0/dot_general,hlo_op=custom-call.1#`. It has only what all of a

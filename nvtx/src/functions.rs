@@ -2,8 +2,10 @@
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gputrace_core::{HostEvent, RangeId, Sinks, ThreadId, to_text};
+use gputrace_frameworks::xla;
 use gputrace_process::guest::{self, ProcessLocal};
 
 use crate::annotation::{self, Annotation, NO_DEPTH};
@@ -27,6 +29,13 @@ struct Binding {
 static BINDING: ProcessLocal<Binding> = ProcessLocal::empty();
 /// A forked child still finds this one.
 static FIRST_BINDING: OnceLock<&Binding> = OnceLock::new();
+static DECLINES_XLA: AtomicBool = AtomicBool::new(false);
+
+/// Has XLA make no ranges, as when it finds no tool. Otherwise it makes one for each node of a graph at every replay,
+/// and keeps those names from its own profiler.
+pub fn decline_xla() {
+    DECLINES_XLA.store(true, Relaxed);
+}
 
 /// Sends this process's ranges to `sinks`. Only the first call in a process counts.
 pub fn bind(sinks: &Sinks, stream_number: StreamNumber) {
@@ -139,9 +148,13 @@ pub extern "C" fn name_resource(_: Option<&Registered>, resource: Option<&Resour
 }
 
 /// Makes the handle of a domain or of a registered string. It works in a forked child that records nothing yet.
-pub extern "C" fn register<M: Message>(text: M) -> Option<&'static Registered> {
+fn register<M: Message>(text: M) -> Option<&'static Registered> {
     // SAFETY: the text is as the program passed it to NVTX.
     guest::entry(None, || Some(handles::register(&unsafe { text.contents() }.0)))
+}
+
+pub extern "C" fn create_domain<M: Message>(name: M) -> Option<&'static Registered> {
+    register(name).filter(|domain| !(domain.text() == xla::DOMAIN && DECLINES_XLA.load(Relaxed)))
 }
 
 pub extern "C" fn register_string<M: Message>(_: Option<&Registered>, text: M) -> Option<&'static Registered> {

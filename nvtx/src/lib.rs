@@ -21,7 +21,7 @@ mod text;
 mod tests;
 
 pub use extensions::{Extension, install_extension};
-pub use functions::{StreamNumber, bind};
+pub use functions::{StreamNumber, bind, decline_xla};
 pub use listener::{PlainRange, listen};
 pub use tables::{GetExportTable, install};
 

@@ -41,6 +41,7 @@ pub fn watch_forks() {
 #[inline]
 pub fn gettid() -> u32 {
     if THREAD.get() == 0 {
+        std::hint::cold_path();
         // SAFETY: gettid takes no arguments and cannot fail. Old C libraries have no wrapper for it.
         THREAD.set(unsafe { libc::syscall(libc::SYS_gettid) } as u32);
     }
@@ -51,6 +52,7 @@ pub fn gettid() -> u32 {
 #[inline]
 pub fn entry<T>(fallback: T, body: impl FnOnce() -> T) -> T {
     if panicked() {
+        std::hint::cold_path();
         return fallback;
     }
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {

@@ -12,7 +12,7 @@ static HAS_PLUGIN: AtomicBool = AtomicBool::new(false);
 struct WithPlugin(Arc<dyn DriverHook>);
 
 pub fn make_room(sinks: &mut Sinks) {
-    sinks.hook = Arc::new(WithPlugin(sinks.hook.clone()));
+    sinks.wrap_hook(|inner| Arc::new(WithPlugin(inner)));
 }
 
 pub fn set(hook: Option<Arc<dyn DriverHook>>) {

@@ -3,7 +3,6 @@
 //! At a window's edges both are on for a moment, so that no launch goes unseen. The sampling one stands in front of the
 //! driver and the full one behind it. So the full one passes over a call that the other is logging, and over its work.
 
-use std::cell::Cell;
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -18,16 +17,14 @@ use gputrace_process::guest::lock;
 /// Between those of the backends and that of the plugins.
 const FULL_SPACE: CorrelationSpace = CorrelationSpace(CorrelationSpace::PLUGINS.0 - 1);
 
-thread_local! {
-    /// Whether the thread is in a call that the sampling tracer logs.
-    static IS_LOGGED: Cell<bool> = const { Cell::new(false) };
-}
-
+/// Whether the calling thread is in a call that the sampling tracer logs.
+pub type IsLogged = fn() -> bool;
 /// Starts the full tracer in a process that has long been using its GPU.
 pub type Load = fn(&Config, Sinks) -> Result<Box<dyn GpuTracer>>;
 
 pub struct Handoff {
     sampling: Box<dyn GpuTracer>,
+    is_logged: IsLogged,
     load: Load,
     full: Option<(Box<dyn GpuTracer>, Arc<FullHook>)>,
     /// For the full tracer, until loading it has been tried.
@@ -38,15 +35,19 @@ pub struct Handoff {
 }
 
 impl Handoff {
-    pub fn new(sampling: Box<dyn GpuTracer>, load: Load) -> Self {
-        Self { sampling, load, full: None, unused: None, postponed: None, has_been_polled: false }
+    pub fn new(sampling: Box<dyn GpuTracer>, is_logged: IsLogged, load: Load) -> Self {
+        Self { sampling, is_logged, load, full: None, unused: None, postponed: None, has_been_polled: false }
     }
 
     fn load_full(&mut self) {
         let Some((config, mut sinks)) = self.unused.take() else { return };
-        let hook =
-            Arc::new(FullHook { inner: sinks.hook, first: AtomicU64::new(u64::MAX), passed_over: Mutex::default() });
-        sinks.hook = hook.clone();
+        let hook = Arc::new(FullHook {
+            inner: sinks.hook.clone(),
+            is_logged: self.is_logged,
+            first: AtomicU64::new(u64::MAX),
+            passed_over: Mutex::default(),
+        });
+        sinks.wrap_hook(|_| hook.clone());
         match (self.load)(&config, sinks.clone()) {
             Ok(tracer) => self.full = Some((tracer, hook)),
             Err(Error { problem, remedy, .. }) => {
@@ -63,14 +64,13 @@ impl Handoff {
 }
 
 impl GpuTracer for Handoff {
-    fn start(&mut self, config: &Config, mut sinks: Sinks) -> Result<()> {
+    fn start(&mut self, config: &Config, sinks: Sinks) -> Result<()> {
         let mut for_full = Config { sampling: None, ..config.clone() };
         // It would be a sum with its first terms missing.
         for_full.kinds.0.remove(&ActivityKind::Memory);
         let mut own_sinks = sinks.clone();
         own_sinks.correlations = FULL_SPACE;
         self.unused = Some((for_full, own_sinks));
-        sinks.hook = Arc::new(SamplingHook(sinks.hook));
         self.sampling.start(config, sinks)
     }
 
@@ -123,26 +123,9 @@ impl GpuTracer for Handoff {
     }
 }
 
-struct SamplingHook(Arc<dyn DriverHook>);
-
-impl DriverHook for SamplingHook {
-    fn enter(&self, thread: ThreadId, at: Timestamp, call: &ApiCall<'_>) {
-        IS_LOGGED.set(true);
-        self.0.enter(thread, at, call);
-    }
-
-    fn exit(&self, thread: ThreadId, at: Timestamp, result: &ApiReturn<'_>) {
-        self.0.exit(thread, at, result);
-        IS_LOGGED.set(false);
-    }
-
-    fn captured(&self, thread: ThreadId, at: Timestamp, id: CaptureId) {
-        self.0.captured(thread, at, id);
-    }
-}
-
 struct FullHook {
     inner: Arc<dyn DriverHook>,
+    is_logged: IsLogged,
     /// The first call that was passed on. Work can be timed before its calls are seen, as the tracer starts.
     first: AtomicU64,
     /// Locked by the program's threads only while both tracers are on.
@@ -157,7 +140,7 @@ impl FullHook {
 
 impl DriverHook for FullHook {
     fn enter(&self, thread: ThreadId, at: Timestamp, call: &ApiCall<'_>) {
-        if IS_LOGGED.get() {
+        if (self.is_logged)() {
             if call.class.enqueues() {
                 lock(&self.passed_over).insert(call.correlation);
             }
@@ -170,7 +153,7 @@ impl DriverHook for FullHook {
     }
 
     fn exit(&self, thread: ThreadId, at: Timestamp, result: &ApiReturn<'_>) {
-        if !IS_LOGGED.get() {
+        if !(self.is_logged)() {
             self.inner.exit(thread, at, result);
         }
     }

@@ -6,6 +6,7 @@ use gputrace_core::{
 };
 use gputrace_cuda_driver::driver::Driver;
 use gputrace_cuda_driver::errors;
+use gputrace_frameworks::{enter_call, exit_call};
 
 use super::call::Call;
 use super::kernel_names::KernelNames;
@@ -79,7 +80,7 @@ impl CallRecorder {
             queue: self.streams.queue_of(call, thread.streams()),
             bytes: if spec.class == CallClass::Launch { None } else { call.bytes() },
         };
-        self.sinks.hook.enter(ThreadId::current(), self.now(), &entry);
+        enter_call(&self.sinks, ThreadId::current(), self.now(), entry);
     }
 
     /// `expected` is asked only if the call succeeded.
@@ -95,7 +96,7 @@ impl CallRecorder {
     #[inline(always)]
     fn report(&self, call: Call<'_>, at: Timestamp, status: ApiStatus<'_>, expected: ExpectedOps) {
         let result = ApiReturn { correlation: self.correlation_of(call), status, work: expected };
-        self.sinks.hook.exit(ThreadId::current(), at, &result);
+        exit_call(&self.sinks, ThreadId::current(), at, result);
     }
 
     #[cold]

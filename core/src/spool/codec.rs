@@ -83,6 +83,7 @@ impl Encoder<'_> {
     pub fn event(&mut self, thread: ThreadId, at: Timestamp, event: &HostEvent<'_>) -> Option<()> {
         // One check, from which the compiler sees that every field before the first text fits.
         if self.used > self.buffer.len().checked_sub(MAX_FIXED_BYTES)? {
+            std::hint::cold_path();
             return None;
         }
         match event {
@@ -93,8 +94,8 @@ impl Encoder<'_> {
                 self.put(device.to_ne_bytes())?;
                 self.put(stream.to_ne_bytes())?;
                 self.put(call.bytes.unwrap_or(NO_BYTES).to_ne_bytes())?;
-                self.text(call.name)?;
-                self.text(call.kernel)
+                self.name(call.name)?;
+                self.name(call.kernel)
             }
             HostEvent::Exit(result) => {
                 self.head(EXIT, thread, at, result.correlation.0)?;
@@ -198,11 +199,28 @@ impl Encoder<'_> {
         if label.args.is_empty() { Some(()) } else { self.text(label.args) }
     }
 
+    /// A text that is usually interned.
+    #[inline(always)]
+    fn name(&mut self, name: &[u8]) -> Option<()> {
+        if let Some(offset) = self.strings.offset_of(name) {
+            return self.interned(name, offset);
+        }
+        std::hint::cold_path();
+        self.text(name)
+    }
+
+    #[inline(always)]
+    fn interned(&mut self, text: &[u8], offset: u32) -> Option<()> {
+        let (len, place) = self.reserve::<8>()?.split_at_mut(4);
+        len.copy_from_slice(&(text.len() as u32 | INTERNED).to_ne_bytes());
+        place.copy_from_slice(&offset.to_ne_bytes());
+        Some(())
+    }
+
     #[inline(always)]
     fn text(&mut self, text: &[u8]) -> Option<()> {
         if let Some(offset) = self.strings.offset_of(text) {
-            self.put((text.len() as u32 | INTERNED).to_ne_bytes())?;
-            return self.put(offset.to_ne_bytes());
+            return self.interned(text, offset);
         }
         let text = &text[..text.len().min(MAX_TEXT_BYTES + 1)];
         self.put((text.len() as u32).to_ne_bytes())?;
@@ -229,7 +247,10 @@ impl Encoder<'_> {
 
     #[inline(always)]
     fn reserve<const N: usize>(&mut self) -> Option<&mut [u8; N]> {
-        let bytes = self.buffer.get_mut(self.used..)?.first_chunk_mut()?;
+        let Some(bytes) = self.buffer.get_mut(self.used..).and_then(<[u8]>::first_chunk_mut) else {
+            std::hint::cold_path();
+            return None;
+        };
         self.used += N;
         Some(bytes)
     }

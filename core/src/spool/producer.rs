@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -20,6 +21,7 @@ const PREFETCH_BYTES: usize = 512;
 const LINE_BYTES: usize = 64;
 
 /// A thread's place in a spool. It has no destructor, so it still works while the process exits.
+#[repr(C)]
 struct Cursor {
     producer: u64,
     lease: Option<Lease>,
@@ -38,8 +40,11 @@ enum Refusal {
     LargerThanAChunk,
 }
 
+/// Its copies share each thread's chunk, so that the thread's events stay in order.
+#[derive(Clone)]
 pub struct Producer {
-    spool: Arc<Spool>,
+    /// Not behind an `Arc`, which would be one more miss of the cache.
+    spool: Spool,
     id: u64,
     generation: u32,
     wake: Arc<dyn Fn() + Send + Sync>,
@@ -49,14 +54,16 @@ impl Producer {
     pub fn new(spool: Arc<Spool>, wake: Arc<dyn Fn() + Send + Sync>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         guest::watch_forks();
-        Self { spool, id: NEXT_ID.fetch_add(1, Relaxed), generation: guest::generation(), wake }
+        Self { spool: Spool::clone(&spool), id: NEXT_ID.fetch_add(1, Relaxed), generation: guest::generation(), wake }
     }
 
     /// Commits the event, or counts it as dropped. In a forked child, which shares the parent's mapping, it does
     /// neither.
     #[inline(always)]
     pub fn append(&self, thread: ThreadId, at: Timestamp, event: &HostEvent<'_>) {
-        if self.generation == guest::generation() && self.append_to_own_chunk(thread, at, *event).is_none() {
+        if self.generation != guest::generation() {
+            cold_path();
+        } else if self.append_to_own_chunk(thread, at, *event).is_none() {
             // A copy, so that the event is laid out in memory only when it comes to this.
             self.append_anywhere(thread, at, &{ *event });
         }
@@ -72,12 +79,21 @@ impl Producer {
     #[inline(always)]
     fn append_to_own_chunk(&self, thread: ThreadId, at: Timestamp, event: HostEvent<'_>) -> Option<()> {
         // SAFETY: it has no destructor, so it lasts as long as this thread.
-        let mut cursor = unsafe { &*CURSOR.with(std::ptr::from_ref) }.try_borrow_mut().ok()?;
-        let Cursor { producer, lease: Some(held), dropped_last: false, hints, .. } = &mut *cursor else { return None };
-        let lease = *held;
+        let Ok(mut cursor) = unsafe { &*CURSOR.with(std::ptr::from_ref) }.try_borrow_mut() else {
+            cold_path();
+            return None;
+        };
+        let Cursor { producer, lease: Some(held), dropped_last: false, hints, .. } = &mut *cursor else {
+            cold_path();
+            return None;
+        };
+        let mut lease = *held;
+        // It spares the checks of bounds.
+        lease.index %= CHUNKS;
         let states = self.spool.states();
-        let chunk = self.spool.chunk(held.index);
+        let chunk = self.spool.chunk(lease.index);
         if *producer != self.id || !states.resume(lease) {
+            cold_path();
             return None;
         }
         // SAFETY: the chunk is Busy under this thread's lease, so nobody else touches it.
@@ -88,9 +104,14 @@ impl Producer {
         longer.used = written.map_or(lease.used, |()| encoder.used);
         held.used = longer.used;
         states.commit(longer);
-        // As many lines as were used, or a long name would leave a gap in those that are ready.
-        for line in lease.used / LINE_BYTES..longer.used / LINE_BYTES {
-            prepare_to_write(chunk.cast::<u8>().wrapping_add((line + 1) * LINE_BYTES + PREFETCH_BYTES));
+        // With no branch for a short record, since one that hangs on its place in the line is often mispredicted.
+        let ahead = chunk.cast::<u8>().wrapping_add(PREFETCH_BYTES);
+        prepare_to_write(ahead.wrapping_add(longer.used));
+        if longer.used - lease.used > LINE_BYTES {
+            cold_path();
+            for offset in (lease.used..longer.used).step_by(LINE_BYTES) {
+                prepare_to_write(ahead.wrapping_add(offset));
+            }
         }
         written
     }

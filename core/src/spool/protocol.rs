@@ -81,7 +81,8 @@ impl ChunkStates<'_> {
         let taken = self.header.taken.fetch_add(1, Relaxed) + 1;
         // Releases this thread's earlier chunks to any writer that sees the ticket.
         let ticket = self.header.tickets.fetch_add(1, AcqRel) + 1;
-        let first = (ticket % self.slots.len() as u64) as usize;
+        // The same few chunks serve again and again, and so stay in the caches. Those before this are likely taken.
+        let first = (taken as usize - 1) % self.slots.len();
         let lease =
             (first..self.slots.len()).chain(0..first).map(|index| Lease { index, used: 0, ticket }).find(|lease| {
                 let word = &self.slots[lease.index].word;

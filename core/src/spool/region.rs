@@ -8,6 +8,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::gap_notes::{GapNotes, NoteSlot};
@@ -30,8 +31,15 @@ struct Layout {
     strings: string_table::Storage,
 }
 
+/// A handle. Its copies share one mapping.
+#[derive(Clone)]
 pub struct Spool {
     layout: NonNull<Layout>,
+    mapping: Arc<Mapping>,
+}
+
+struct Mapping {
+    address: usize,
     /// Kept only for another process's spool, to ask about its lock.
     file: Option<File>,
 }
@@ -47,9 +55,13 @@ impl Spool {
     /// A shared spool is made only where this much is free.
     const ROOM_NEEDED: u64 = 40 << 20;
 
+    fn new(layout: NonNull<Layout>, file: Option<File>) -> Self {
+        Self { layout, mapping: Arc::new(Mapping { address: layout.as_ptr() as usize, file }) }
+    }
+
     /// A spool that dies with the process.
     pub fn anonymous() -> io::Result<Self> {
-        Ok(Self { layout: map(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?, file: None })
+        Ok(Self::new(map(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?, None))
     }
 
     /// A spool in a new file that only this user can read, locked for as long as this process lives.
@@ -62,7 +74,7 @@ impl Spool {
         })?;
         // Never closed: that would drop the lock, and the program may by then have reused the number.
         std::mem::forget(file);
-        let spool = Self { layout, file: None };
+        let spool = Self::new(layout, None);
         spool.magic().store(MAGIC, Relaxed);
         Ok(spool)
     }
@@ -75,7 +87,7 @@ impl Spool {
             return Err(foreign());
         }
         let layout = map(libc::MAP_SHARED, file.as_raw_fd())?;
-        let spool = Self { layout, file: Some(file) };
+        let spool = Self::new(layout, Some(file));
         if spool.magic().load(Relaxed) == MAGIC { Ok(spool) } else { Err(foreign()) }
     }
 
@@ -91,7 +103,7 @@ impl Spool {
 
     /// Whether another process made this spool and still runs.
     pub fn owner_lives(&self) -> bool {
-        self.file.as_ref().is_some_and(is_locked)
+        self.mapping.file.as_ref().is_some_and(is_locked)
     }
 
     pub fn control_block(&self) -> &ControlBlock {
@@ -135,10 +147,10 @@ impl Spool {
     }
 }
 
-impl Drop for Spool {
+impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: nothing borrows the mapping any more.
-        unsafe { libc::munmap(self.layout.as_ptr().cast(), Self::BYTES) };
+        unsafe { libc::munmap(self.address as *mut _, Spool::BYTES) };
     }
 }
 

@@ -16,8 +16,8 @@ struct CollectiveHook {
 
 /// Call after any other hook has been added.
 pub fn describe_launches(sinks: &mut Sinks) {
-    let inner = sinks.hook.clone();
-    sinks.hook = Arc::new(CollectiveHook { inner, collector: sinks.collector.clone() });
+    let collector = sinks.collector.clone();
+    sinks.wrap_hook(|inner| Arc::new(CollectiveHook { inner, collector }));
 }
 
 impl CollectiveHook {

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use gputrace_core::{Clock, Error, Notice, Sinks, Slice, ThreadId, Timestamp};
+use gputrace_core::{Clock, Error, Move, Notice, Presence, Seat, Sinks, Slice, ThreadId, Timestamp};
 use gputrace_process::guest;
 
 use super::absence::{Absence, next_look};
 use super::inspector::{Inspector, Subject};
 use super::log::SampleLog;
-use super::presence::{Move, Presence, Seat};
 use super::scheduler;
 
 /// A thread that moves cuts short a sleep of more than this many periods.

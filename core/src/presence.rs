@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::thread::Thread;
 
-use gputrace_core::{CallClass, HostEvent, ThreadId, Timestamp};
+use crate::{CallClass, HostEvent, ThreadId, Timestamp};
 
 const SEATS: usize = 256;
 /// A thread's seat is one of this many, from the one that its id points to.
@@ -14,7 +14,7 @@ const FREE: u32 = 0;
 const IN_CALL: u64 = 1 << 63;
 
 pub struct Presence {
-    seats: Box<[Seat; SEATS]>,
+    seats: [Seat; SEATS],
     /// How many seats have ever been taken.
     arrivals: AtomicU32,
     was_full: AtomicBool,
@@ -45,7 +45,7 @@ pub struct Move {
 impl Default for Presence {
     fn default() -> Self {
         Self {
-            seats: Box::new(std::array::from_fn(|_| Seat::default())),
+            seats: std::array::from_fn(|_| Seat::default()),
             arrivals: AtomicU32::new(0),
             was_full: AtomicBool::new(false),
             is_dozing: AtomicBool::new(false),
@@ -82,6 +82,7 @@ impl Presence {
         if first.thread.load(Relaxed) == thread.0 { Some(first) } else { self.find_seat(thread, may_take) }
     }
 
+    #[cold]
     #[inline(never)]
     fn find_seat(&self, thread: ThreadId, may_take: bool) -> Option<&Seat> {
         let mut seats = (0..PROBES).map(|probe| &self.seats[(thread.0 as usize + probe) % SEATS]);
@@ -132,23 +133,23 @@ impl Presence {
     }
 
     /// From now on, the calling thread is the one to wake.
-    pub(super) fn adopt(&self) {
+    pub fn adopt(&self) {
         let _ = self.sampler.set(std::thread::current());
     }
 
-    pub(super) fn set_dozing(&self, is_dozing: bool) {
+    pub fn set_dozing(&self, is_dozing: bool) {
         self.is_dozing.store(is_dozing, SeqCst);
     }
 
-    pub(super) fn arrivals(&self) -> u32 {
+    pub fn arrivals(&self) -> u32 {
         self.arrivals.load(SeqCst)
     }
 
-    pub(super) fn was_full(&self) -> bool {
+    pub fn was_full(&self) -> bool {
         self.was_full.load(Relaxed)
     }
 
-    pub(super) fn taken(&self) -> impl Iterator<Item = (ThreadId, &Seat)> {
+    pub fn taken(&self) -> impl Iterator<Item = (ThreadId, &Seat)> {
         let all = self.seats.iter().map(|seat| (ThreadId(seat.thread.load(Relaxed)), seat));
         all.filter(|(thread, _)| thread.0 != FREE)
     }
