@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::OnceLock;
 
 use gputrace_core::Collector;
+use gputrace_core::spool::Interned;
 use gputrace_cuda_driver::driver::STREAM_PER_THREAD;
 use gputrace_cuda_driver::sys::Status;
 
@@ -19,13 +20,17 @@ pub type Arguments = [u64; 11];
 #[repr(C)]
 pub struct Wrapped {
     pub function: Function,
-    interned_name: OnceLock<&'static [u8]>,
+    /// Set before any site of it is made.
+    pub known_name: OnceLock<Interned>,
+    /// Above zero, and no other function's.
+    pub number: u32,
     pub spec: Spec,
+    interned_name: OnceLock<&'static [u8]>,
 }
 
 impl Wrapped {
-    pub fn new(function: Function, spec: Spec) -> Self {
-        Self { function, interned_name: OnceLock::new(), spec }
+    pub fn new(function: Function, spec: Spec, number: u32) -> Self {
+        Self { function, known_name: OnceLock::new(), number, interned_name: OnceLock::new(), spec }
     }
 
     /// In the form that is cheapest to record.
@@ -33,12 +38,6 @@ impl Wrapped {
     pub fn name(&self, collector: &'static dyn Collector) -> &'static [u8] {
         let name = self.spec.name.as_bytes();
         self.interned_name.get_or_init(|| collector.intern(name).unwrap_or(name))
-    }
-
-    /// The same, once it has been recorded.
-    #[inline(always)]
-    pub fn known_name(&self) -> Option<&'static [u8]> {
-        self.interned_name.get().copied()
     }
 }
 
@@ -94,11 +93,8 @@ impl<'a> Call<'a> {
     /// The stream that the program means by `given`, in a form that means the same to every function.
     #[inline(always)]
     pub fn meant_stream(&self, given: Handle) -> Handle {
-        match given {
-            0 if self.spec().is_per_thread => STREAM_PER_THREAD,
-            0 => STREAM_LEGACY,
-            stream => stream,
-        }
+        let default = if self.spec().is_per_thread { STREAM_PER_THREAD } else { STREAM_LEGACY };
+        std::hint::select_unpredictable(given == 0, default, given)
     }
 
     /// Not for launches.

@@ -28,7 +28,7 @@ pub fn follow(call: &Call<'_>) {
         call.run();
         return;
     };
-    thread.catch_up(watcher.registry.epoch(), &watcher.sinks.clock);
+    thread.catch_up(watcher.registry.version());
     match call.spec().action {
         Action::Launch | Action::LaunchWithConfig => launches::kernel(watcher, &mut thread, call),
         _ => follow_other(watcher, &mut thread, call),
@@ -40,6 +40,12 @@ pub fn follow(call: &Call<'_>) {
 fn follow_other(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
     match call.spec().action {
         Action::Change(change) => lifecycle::follow(watcher, thread, call, change),
+        Action::Free => {
+            watcher.registry.invalidate_sites();
+            if watcher.is_at(Level::Launches) {
+                log(watcher, thread, call);
+            }
+        }
         _ if !watcher.is_at(Level::Launches) => {}
         Action::Replay => launches::replay(watcher, thread, call),
         Action::Copy | Action::Memset => launches::transfer(watcher, thread, call),

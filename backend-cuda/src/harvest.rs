@@ -84,6 +84,7 @@ impl Harvester<'_> {
             }
             _ => ends.len(),
         };
+        stream.is_behind.store(happened < ends.len(), Relaxed);
         let now = self.clock.now();
         let finished = Vec::from_iter(stream.pending().drain(..happened));
         for pending in finished {

@@ -1,16 +1,24 @@
 //! Logs each call that gives a GPU work, and decides whether that work is timed and how.
 
-use gputrace_core::{ExpectedOps, Level, OpKind, SampleKey, ThreadId, Unsampled, blocks};
+use std::sync::atomic::Ordering::Relaxed;
+
+use gputrace_core::spool::Producer;
+use gputrace_core::{
+    CorrelationId, Direction, ExpectedOps, Level, MemoryKind, OpKind, SampleKey, ThreadId, Timestamp, Unsampled, blocks,
+};
 use gputrace_cuda_driver::sys::SUCCESS;
 use gputrace_frameworks::nccl;
+use gputrace_process::guest::lock;
 
 use crate::api::Handle;
 use crate::call::Call;
 use crate::kernels::Kernel;
 use crate::launch_config::LaunchConfig;
+use crate::repeat::Request;
+use crate::sites::{Site, Sites};
 use crate::spec::Action;
 use crate::stream::{Contents, Method, Pending, Stream, Work};
-use crate::thread::{Draws, Thread};
+use crate::thread::{Thread, will_clean_up};
 use crate::transfers;
 use crate::watcher::{Entered, Watcher};
 
@@ -42,10 +50,60 @@ impl<'a> Launch<'a> {
         Self { watcher, call, stream, entered, is_alone: stream.enter(entered.correlation) }
     }
 
-    #[inline(always)]
-    fn sample(&self, draws: &mut Draws, key: SampleKey, method: Method) -> Option<Choice> {
-        let weight = self.watcher.sampler.choose(key, draws.take(), self.entered.at)?;
+    /// By the plan of its site, if it has one.
+    fn sample(&self, site: Option<&mut Site>, key: SampleKey, method: Method) -> Option<Choice> {
+        let sampler = &self.watcher.sampler;
+        let launch = self.entered.correlation;
+        let weight = match site {
+            Some(site) => {
+                if site.weight == 0 {
+                    // Not this launch's number, which the next plan may take.
+                    (site.skips, site.weight) = sampler.plan(key, CorrelationId(!launch.0));
+                }
+                if site.skips > 0 {
+                    site.skips -= 1;
+                    return None;
+                }
+                sampler.note_planned(key, self.keep_pace());
+                let weight = site.weight;
+                (site.skips, site.weight) = sampler.plan(key, launch);
+                weight
+            }
+            None => sampler.choose(key, launch, self.entered.at)?,
+        };
         self.is_alone.then_some((method, Some((key, weight))))
+    }
+
+    fn keep_pace(&self) -> Timestamp {
+        let mut pace = lock(&self.watcher.pace);
+        let busy_time =
+            pace.note_sample(self.entered.correlation, self.entered.at, self.stream.is_behind.load(Relaxed));
+        self.watcher.sampler.set_one_in(pace.one_in());
+        busy_time
+    }
+
+    /// The site with which the hot path will log such launches. `None` if it cannot.
+    fn site<'s>(
+        &self,
+        sites: &'s mut Sites,
+        keeps_with: &mut Option<&'static Producer>,
+        kernel: &[u8],
+    ) -> Option<&'s mut Site> {
+        let key = Request::of(self.call, self.call.spec().form?)?.site(self.call, self.stream);
+        if sites.get(key).is_some() {
+            return sites.get(key);
+        }
+        let sinks = &self.watcher.sinks;
+        let producer = &gputrace_frameworks::plain_log(sinks)?.producer;
+        let kernel = producer.place_of(kernel)?;
+        let _ = self.call.wrapped.known_name.set(producer.place_of(self.call.wrapped.name(&*sinks.collector))?);
+        if keeps_with.is_none() && will_clean_up() {
+            producer.keep_chunks();
+            *keeps_with = Some(producer);
+        }
+        let site = sites.insert(key)?;
+        site.kernel = kernel;
+        Some(site)
     }
 
     /// Makes the call, and returns whether it succeeded. `describe` completes the work of one that is timed.
@@ -55,7 +113,7 @@ impl<'a> Launch<'a> {
         if self.watcher.is_at(Level::Sampled) {
             match choice {
                 Some(choice) if self.time(choice, describe) => work = ExpectedOps::Exactly(1),
-                None if self.stream.is_marker_due() => self.watcher.timer(self.stream).mark(),
+                None if self.stream.is_marker_due() => self.watcher.mark(self.stream),
                 _ => {}
             }
         }
@@ -105,7 +163,8 @@ pub fn kernel(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
     let choice = if kernel.is_collective || nccl::is_launching() {
         Some((if kernel.has_run { Method::Unheld } else { Method::Loading }, None))
     } else if kernel.has_run {
-        launch.sample(&mut thread.draws, SampleKey::kernel(kernel.id, blocks), Method::Held)
+        let site = launch.site(&mut thread.sites, &mut thread.producer, kernel.name.bytes());
+        launch.sample(site, SampleKey::kernel(kernel.id, blocks), Method::Held)
     } else {
         // It may load code, which waits for the device. It is also the likeliest to hang, so it stands between markers.
         stream.mark_next_launch();
@@ -170,7 +229,7 @@ pub fn replay(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
         None
     } else {
         launch.sample(
-            &mut thread.draws,
+            None,
             SampleKey::replay(graph.number),
             if graph.is_long() { Method::Unheld } else { Method::Held },
         )
@@ -209,9 +268,16 @@ pub fn transfer(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>)
         Unsampled::Memcpy { direction, pageable } => SampleKey::copy(direction, pageable, bytes),
         _ => SampleKey::memset(bytes),
     };
+    let is_plain = match kind {
+        OpKind::Memcpy(copy) => {
+            copy.direction == Direction::DeviceToDevice && [copy.source, copy.destination] == [MemoryKind::Device; 2]
+        }
+        _ => true,
+    };
+    let site = if is_plain { launch.site(&mut thread.sites, &mut thread.producer, b"") } else { None };
     let choice = match only_queues {
-        true => launch.sample(&mut thread.draws, key, Method::Held),
-        false if bytes >= LONG_TRANSFER_BYTES => launch.sample(&mut thread.draws, key, Method::Unheld),
+        true => launch.sample(site, key, Method::Held),
+        false if bytes >= LONG_TRANSFER_BYTES => launch.sample(None, key, Method::Unheld),
         false => None,
     };
     if launch.run(choice, unsampled, |work| work.kind = kind)

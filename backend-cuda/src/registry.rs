@@ -1,6 +1,6 @@
 //! The contexts and streams that the program has used, by their handles.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
@@ -22,11 +22,25 @@ struct Known {
     streams: HashMap<(u64, u64), Arc<Stream>>,
 }
 
+/// Of what threads may remember. It changes whenever their sites may be out of date.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Version(u64);
+
+impl Version {
+    /// No registry has it.
+    pub const NONE: Self = Self(0);
+    const EPOCH: u64 = 1 << 32;
+
+    /// Changes whenever a handle may have come to mean something else.
+    pub fn epoch(self) -> u64 {
+        self.0 / Self::EPOCH
+    }
+}
+
 /// A launch reads only the first two fields.
 #[repr(C)]
 pub struct Registry {
-    /// Changes whenever a handle may have come to mean something else.
-    epoch: AtomicU32,
+    version: AtomicU64,
     /// How many streams have begun a capture and not ended it.
     captures: AtomicU32,
     api: &'static Api,
@@ -41,7 +55,7 @@ impl Registry {
     pub fn new(api: &'static Api, driver: &'static Driver, sinks: &'static Sinks) -> Self {
         Self {
             // A forked child's first thread has its parent's caches.
-            epoch: AtomicU32::new(1 + (gputrace_process::guest::generation() << 24)),
+            version: AtomicU64::new(Version::EPOCH + (u64::from(gputrace_process::guest::generation()) << 56)),
             captures: AtomicU32::new(0),
             api,
             driver,
@@ -52,13 +66,17 @@ impl Registry {
     }
 
     #[inline(always)]
-    pub fn epoch(&self) -> u32 {
-        self.epoch.load(Relaxed)
+    pub fn version(&self) -> Version {
+        Version(self.version.load(Relaxed))
     }
 
     /// Has every thread forget what it knows of handles.
     pub fn invalidate(&self) {
-        self.epoch.fetch_add(1, Relaxed);
+        self.version.fetch_add(Version::EPOCH, Relaxed);
+    }
+
+    pub fn invalidate_sites(&self) {
+        self.version.fetch_add(1, Relaxed);
     }
 
     #[inline(always)]

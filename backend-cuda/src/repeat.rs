@@ -1,20 +1,60 @@
-//! The hot path: a known kernel on the thread's last stream, with no event to put around it.
+//! The hot path: a launch like one that the thread has made before, whose turn to be timed has not come.
 //!
-//! It is inlined whole into the wrapper and runs straight through, because its code is never in the processor's cache.
-//! It takes no lock, allocates nothing and makes no system call.
+//! Between two launches a program runs enough code to push ours out of the processor's nearer caches. So the cost is
+//! that of the cache lines touched, of code and of data. This is inlined whole into a wrapper, and runs straight through.
 
 use std::hint::cold_path;
 
-use gputrace_core::{
-    ApiCall, ApiReturn, ApiStatus, CallClass, ExpectedOps, HostEvent, Level, SampleKey, Unsampled, blocks,
-};
+use gputrace_core::spool::KnownCall;
+use gputrace_core::{CallClass, Direction, Level, Unsampled, blocks};
 use gputrace_cuda_driver::sys::SUCCESS;
 
+use crate::api::Handle;
 use crate::call::Call;
 use crate::launch_config::LaunchConfig;
-use crate::spec::Action;
+use crate::sites::SiteKey;
+use crate::spec::{Action, Form};
+use crate::stream::Stream;
 use crate::thread::{Thread, set_logged};
 use crate::watcher::Watcher;
+
+/// The driver maps a GPU's memory in blocks of 2 MiB, and puts nothing else into one.
+const BLOCK_BITS: u32 = 21;
+
+/// What a call's arguments say, with no question to the driver.
+pub struct Request {
+    stream: Handle,
+    /// A kernel's handle, or the blocks of memory that a copy is between.
+    what: u64,
+    /// In blocks or in bytes.
+    size: u64,
+}
+
+impl Request {
+    /// `form` is the call's.
+    #[inline(always)]
+    pub fn of(call: &Call<'_>, form: Form) -> Option<Self> {
+        let [to, from, count, stream, ..] = *call.arguments;
+        let of_kernel = |action| {
+            let (config, handle) = LaunchConfig::of(call, action)?;
+            Some(Self { stream: config.stream, what: handle as u64, size: blocks(config.grid).into() })
+        };
+        let of_transfer = |what, size| Some(Self { stream: stream as Handle, what, size });
+        match form {
+            Form::Kernel => of_kernel(Action::Launch),
+            Form::KernelWithConfig => of_kernel(Action::LaunchWithConfig),
+            Form::Memset => of_transfer(0, count.wrapping_mul(call.spec().element_bytes.into())),
+            Form::Copy => of_transfer((to >> BLOCK_BITS).rotate_left(32) ^ (from >> BLOCK_BITS), count),
+        }
+    }
+
+    #[inline(always)]
+    pub fn site(&self, call: &Call<'_>, stream: &Stream) -> SiteKey {
+        // The sampler's classes, four to each doubling, with no branch.
+        let size_class = (self.size as i64 as f32).to_bits() >> 21;
+        SiteKey(self.what, u64::from(stream.context_number) << 32 | u64::from(call.wrapped.number << 16 | size_class))
+    }
+}
 
 /// Returns unless it holds. The compiler would otherwise take each such turn for an even chance, and the end for cold.
 macro_rules! require {
@@ -26,41 +66,49 @@ macro_rules! require {
     };
 }
 
-/// It does nothing of any other launch, and does not run it. `action` is the call's.
+/// It records nothing of any other call, and does not run it. `form` is the call's.
 #[inline(always)]
-pub fn launch(call: &Call<'_>, action: Action) {
+pub fn launch(call: &Call<'_>, form: Form) {
     require!(let Some(watcher) = Watcher::get());
-    require!(let Some(log) = gputrace_frameworks::plain_log(&watcher.sinks));
+    require!(let Some(log) = &watcher.sinks.plain_log);
     require!(let Some(mut thread) = Thread::enter());
     let thread = &mut *thread;
     let registry = &watcher.registry;
-    require!(thread.is_current(registry.epoch()), !registry.is_any_capturing(), watcher.is_at(Level::Sampled));
-    require!(let Some(name) = call.wrapped.known_name());
-    require!(let Some((config, handle)) = LaunchConfig::of(call, action));
-    require!(let Some(stream) = thread.streams.last(watcher.stream_key(call.meant_stream(config.stream))));
-    require!(let Some(kernel) = thread.kernels.get(&(handle, stream.context_number)));
-    require!(kernel.has_run, !kernel.is_collective);
-    let blocks = blocks(config.grid);
-    require!(watcher.sampler.passes_over(SampleKey::kernel(kernel.id, blocks), thread.draws.peek()));
-    require!(stream.pass_without_marker());
-    thread.draws.take();
+    require!(thread.is_current(registry.version()), !registry.is_any_capturing(), watcher.is_at(Level::Sampled));
+    require!(let Some(&name) = call.wrapped.known_name.get());
+    require!(let Some(request) = Request::of(call, form));
+    require!(let Some(stream) = thread.streams.known(watcher.stream_key(call.meant_stream(request.stream))));
+    let key = request.site(call, stream);
+    thread.sites.prefetch(key);
+    // Before it is sure that they are needed, while the site is on its way.
+    let entered = watcher.stamp();
+    require!(let Some(site) = thread.sites.get(key));
+    require!(site.skips > 0);
+    site.skips -= 1;
 
-    let entered = watcher.begin();
+    let (class, bytes, work) = match form {
+        Form::Kernel | Form::KernelWithConfig => {
+            (CallClass::Launch, None, Unsampled::Kernel { blocks: request.size as u32 })
+        }
+        Form::Memset => (CallClass::Memset, Some(request.size), Unsampled::Memset),
+        Form::Copy => {
+            let work = Unsampled::Memcpy { direction: Direction::DeviceToDevice, pageable: false };
+            (CallClass::Memcpy, Some(request.size), work)
+        }
+    };
     let correlation = entered.correlation;
-    let kernel = kernel.name.bytes();
-    let entry = ApiCall { name, class: CallClass::Launch, correlation, kernel, queue: Some(stream.queue), bytes: None };
-    log.record(entered.thread, entered.at, &HostEvent::Enter(entry));
+    let entry = KnownCall { name, class, correlation, kernel: site.kernel, queue: stream.queue, bytes };
+    log.enter_known(entered.thread, entered.at, entry);
+    set_logged(true);
     stream.enter(correlation);
+    if stream.is_marker_due() {
+        watcher.mark(stream);
+    }
     let code = call.run();
     stream.leave(correlation);
     set_logged(false);
     if code != SUCCESS {
         return watcher.exit_after_failure(entered, code);
     }
-    let result = ApiReturn {
-        correlation,
-        status: ApiStatus::Success,
-        work: ExpectedOps::Unsampled(Unsampled::Kernel { blocks }),
-    };
-    log.record(entered.thread, watcher.sinks.clock.now(), &HostEvent::Exit(result));
+    log.exit_known(entered.thread, watcher.sinks.clock.now(), correlation, work);
 }

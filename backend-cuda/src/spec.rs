@@ -40,9 +40,62 @@ pub enum Action {
     SynchronizeStream,
     SynchronizeCurrentContext,
     SynchronizeContext,
+    /// Its addresses may then come to mean other memory.
+    Free,
     /// It is only logged.
     Log,
     Change(Change),
+}
+
+/// How the arguments lie in a call that has a hot path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Kernel,
+    KernelWithConfig,
+    Memset,
+    Copy,
+}
+
+impl Form {
+    pub const ALL: [Self; 4] = [Self::Kernel, Self::KernelWithConfig, Self::Memset, Self::Copy];
+
+    fn of(name: &str) -> Option<Self> {
+        match name {
+            "cuLaunchKernel" => Some(Self::Kernel),
+            "cuLaunchKernelEx" => Some(Self::KernelWithConfig),
+            "cuMemsetD8Async" | "cuMemsetD16Async" | "cuMemsetD32Async" => Some(Self::Memset),
+            "cuMemcpyAsync" | "cuMemcpyDtoDAsync" => Some(Self::Copy),
+            _ => None,
+        }
+    }
+}
+
+/// Where a copy's arguments have its source and its destination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ends {
+    Addresses,
+    Peers,
+    ToArray,
+    FromArray,
+    Arrays,
+    Described2d,
+    Described3d,
+    Unknown,
+}
+
+impl Ends {
+    fn of(name: &str) -> Self {
+        match name.trim_start_matches("cuMemcpy").trim_end_matches("Async") {
+            "" | "HtoD" | "DtoH" | "DtoD" | "WithAttributes" => Self::Addresses,
+            "Peer" => Self::Peers,
+            "HtoA" | "DtoA" => Self::ToArray,
+            "AtoH" | "AtoD" => Self::FromArray,
+            "AtoA" => Self::Arrays,
+            "2D" | "2DUnaligned" => Self::Described2d,
+            "3D" | "3DPeer" => Self::Described3d,
+            _ => Self::Unknown,
+        }
+    }
 }
 
 /// A call that changes what a handle means. These are followed at every level, and are not logged.
@@ -74,6 +127,7 @@ impl Action {
             "cuLaunchKernelEx" => return Self::LaunchWithConfig,
             "cuGetProcAddress" => return Self::LookUp,
             "cuInit" => return Self::Init,
+            "cuMemFree" | "cuMemRelease" => return Self::Free,
             "cuStreamSynchronize" => return Self::SynchronizeStream,
             "cuCtxSynchronize" if entry.symbol == entry.name() => return Self::SynchronizeCurrentContext,
             "cuCtxSynchronize" => return Self::SynchronizeContext,
@@ -115,6 +169,11 @@ pub struct Spec {
     pub class: CallClass,
     /// Whether null stands for the calling thread's own stream.
     pub is_per_thread: bool,
+    /// A memset's.
+    pub element_bytes: u8,
+    pub form: Option<Form>,
+    pub is_async: bool,
+    pub ends: Ends,
     /// Without its version and its stream suffix.
     pub name: &'static str,
     /// With its version.
@@ -146,6 +205,14 @@ impl Spec {
             action: Action::of(entry),
             class: CallClass::of(name),
             is_per_thread,
+            element_bytes: match name.trim_end_matches("Async") {
+                name if name.ends_with("D32") => 4,
+                name if name.ends_with("D16") => 2,
+                _ => 1,
+            },
+            form: Form::of(name),
+            is_async: name.ends_with("Async"),
+            ends: Ends::of(name),
             name,
             symbol: entry.symbol,
             size,

@@ -12,8 +12,10 @@ use crate::context::{Context, Event};
 use crate::graphs::Executable;
 use crate::kernels::Name;
 
-/// A hang is placed among at most this many launches.
+/// A hang is placed among at most this many launches. A marker takes its thread some 4 µs, so there are fewer while the
+/// GPU waits for the host.
 const LAUNCHES_PER_MARKER: u32 = 32;
+const LAUNCHES_PER_MARKER_WHILE_HOST_BOUND: u32 = 128;
 /// A stream's first held samples all measure the events' own gap, and then one in so many.
 const FIRST_CALIBRATIONS: u32 = 8;
 const SAMPLES_PER_CALIBRATION: u32 = 16;
@@ -114,6 +116,8 @@ pub struct Stream {
     pub handle: Handle,
     pub context: Arc<Context>,
     held_samples: AtomicU32,
+    /// Whether the last harvest found an event that had yet to happen. True until the first.
+    pub is_behind: AtomicBool,
     /// A capture was begun on it, and has not ended.
     pub began_capture: AtomicBool,
     /// Set and read under the context's `reading`.
@@ -134,6 +138,7 @@ impl Stream {
             handle,
             context,
             held_samples: AtomicU32::new(0),
+            is_behind: AtomicBool::new(true),
             began_capture: AtomicBool::new(false),
             is_destroyed: AtomicBool::new(false),
             pending: Mutex::default(),
@@ -162,21 +167,23 @@ impl Stream {
         CorrelationId(self.returned.load(Relaxed))
     }
 
-    /// Counts a launch that is not timed. False, and nothing is counted, if a marker is due before it.
-    #[inline(always)]
-    pub fn pass_without_marker(&self) -> bool {
-        let left = self.launches_until_marker.load(Relaxed).checked_sub(1);
-        left.map(|left| self.launches_until_marker.store(left, Relaxed)).is_some()
-    }
-
     /// Call once for each launch that is not timed.
     #[inline(always)]
     pub fn is_marker_due(&self) -> bool {
-        let is_due = !self.pass_without_marker();
-        if is_due {
-            self.launches_until_marker.store(LAUNCHES_PER_MARKER - 1, Relaxed);
+        let left = self.launches_until_marker.load(Relaxed);
+        if left == 0 {
+            self.postpone_marker();
+            return true;
         }
-        is_due
+        self.launches_until_marker.store(left - 1, Relaxed);
+        false
+    }
+
+    #[cold]
+    fn postpone_marker(&self) {
+        let launches =
+            if self.is_behind.load(Relaxed) { LAUNCHES_PER_MARKER } else { LAUNCHES_PER_MARKER_WHILE_HOST_BOUND };
+        self.launches_until_marker.store(launches - 1, Relaxed);
     }
 
     pub fn mark_next_launch(&self) {
@@ -193,7 +200,7 @@ impl Stream {
     }
 
     pub fn add(&self, pending: Pending) {
-        self.launches_until_marker.store(LAUNCHES_PER_MARKER - 1, Relaxed);
+        self.postpone_marker();
         self.pending().push_back(pending);
     }
 

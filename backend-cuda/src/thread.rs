@@ -6,40 +6,31 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
-use gputrace_core::{Clock, ThreadId, digest};
+use gputrace_core::spool::Producer;
 
 use crate::api::Handle;
 use crate::kernels::{Kernel, KernelKey};
+use crate::registry::Version;
+use crate::sites::Sites;
 use crate::stream::Stream;
 
 /// A stream's handle, and for a default stream the current context.
 pub type StreamKey = (Handle, Handle);
 pub type KernelCache = HashMap<KernelKey, Kernel, FixedState>;
 
+/// The hot path reads the first few words.
+#[repr(C)]
 pub struct Thread {
     /// Of the registry, when these were true.
-    epoch: u32,
+    version: Version,
+    pub sites: Sites,
     pub streams: StreamCache,
     pub kernels: KernelCache,
-    pub draws: Draws,
+    /// Set once it has been asked to let this thread keep its chunks.
+    pub producer: Option<&'static Producer>,
 }
 
-/// The sampler's draw for each launch. The hot path looks at the next before it knows whether the launch is its own.
-pub struct Draws(u64);
-
-impl Draws {
-    #[inline(always)]
-    pub fn peek(&self) -> u64 {
-        self.0
-    }
-
-    #[inline(always)]
-    pub fn take(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(1);
-        self.0.wrapping_sub(1)
-    }
-}
-
+#[repr(C)]
 pub struct StreamCache {
     last: Option<(StreamKey, Arc<Stream>)>,
     all: HashMap<StreamKey, Arc<Stream>, FixedState>,
@@ -50,7 +41,7 @@ struct Cleaner;
 
 thread_local! {
     /// It has no destructor, so it still works while the process exits.
-    static THREAD: ManuallyDrop<RefCell<Thread>> = const { ManuallyDrop::new(RefCell::new(Thread::new(0))) };
+    static THREAD: ManuallyDrop<RefCell<Thread>> = const { ManuallyDrop::new(RefCell::new(Thread::new(Version::NONE))) };
     static CLEANER: Cleaner = const { Cleaner };
     static IS_LOGGED: Cell<bool> = const { Cell::new(false) };
 }
@@ -65,18 +56,24 @@ pub fn set_logged(is_logged: bool) {
     IS_LOGGED.set(is_logged);
 }
 
+/// Whether the thread will still clean up as it ends.
+pub fn will_clean_up() -> bool {
+    CLEANER.try_with(|_| ()).is_ok()
+}
+
 impl Drop for Cleaner {
     fn drop(&mut self) {
         if let Some(mut thread) = Thread::enter() {
-            *thread = Thread::new(0);
+            thread.forget(Version::NONE);
         }
     }
 }
 
 impl Thread {
-    const fn new(epoch: u32) -> Self {
+    const fn new(version: Version) -> Self {
         let streams = StreamCache { last: None, all: HashMap::with_hasher(FixedState::with_seed(0)) };
-        Self { epoch, streams, kernels: HashMap::with_hasher(FixedState::with_seed(0)), draws: Draws(0) }
+        let kernels = HashMap::with_hasher(FixedState::with_seed(0));
+        Self { version, sites: Sites::new(), streams, kernels, producer: None }
     }
 
     /// `None` inside another call. What the driver, another tool or we ourselves call there goes straight through.
@@ -87,42 +84,46 @@ impl Thread {
     }
 
     #[inline(always)]
-    pub fn is_current(&self, epoch: u32) -> bool {
-        self.epoch == epoch
+    pub fn is_current(&self, version: Version) -> bool {
+        self.version == version
     }
 
-    /// Forgets everything if a handle may have changed its meaning.
-    #[inline(always)]
-    pub fn catch_up(&mut self, epoch: u32, clock: &Clock) {
-        if !self.is_current(epoch) {
-            self.forget(epoch, clock);
+    /// Forgets what may be out of date.
+    pub fn catch_up(&mut self, version: Version) {
+        if self.version.epoch() != version.epoch() {
+            will_clean_up();
+            self.forget(version);
+        } else if !self.is_current(version) {
+            self.sites.clear();
+            self.version = version;
         }
     }
 
     #[cold]
-    fn forget(&mut self, epoch: u32, clock: &Clock) {
-        let _ = CLEANER.try_with(|_| ());
-        *self = Self::new(epoch);
-        // Threads that live for a few launches must not all draw alike.
-        self.draws = Draws(digest([clock.now().0, ThreadId::current().0.into()]));
+    fn forget(&mut self, version: Version) {
+        if let Some(producer) = self.producer {
+            producer.give_up_chunk();
+        }
+        *self = Self::new(version);
     }
 }
 
 impl StreamCache {
-    /// The stream that was used last, if it is that one.
+    /// Only one that the thread has used before.
     #[inline(always)]
-    pub fn last(&self, key: StreamKey) -> Option<&Stream> {
-        self.last.as_ref().filter(|(last, _)| *last == key).map(|(_, stream)| &**stream)
+    pub fn known(&mut self, key: StreamKey) -> Option<&Stream> {
+        self.get(key, || None)
     }
 
     #[inline(always)]
     pub fn get(&mut self, key: StreamKey, find: impl FnOnce() -> Option<Arc<Stream>>) -> Option<&Stream> {
-        if self.last(key).is_none() {
+        if self.last.as_ref().is_none_or(|(last, _)| *last != key) {
             self.switch_to(key, find)?;
         }
-        self.last(key)
+        self.last.as_ref().map(|(_, stream)| &**stream)
     }
 
+    #[cold]
     #[inline(never)]
     fn switch_to(&mut self, key: StreamKey, find: impl FnOnce() -> Option<Arc<Stream>>) -> Option<()> {
         let stream = match self.all.get(&key) {

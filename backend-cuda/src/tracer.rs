@@ -138,8 +138,10 @@ impl Running {
         out: &mut dyn FnMut(&Event<'_>),
     ) {
         if let Some(duration_ns) = time.map(|(start, end)| end.since(start)) {
-            if let Some((key, weight)) = work.chosen {
-                self.watcher.sampler.observe(key, weight, duration_ns);
+            if let Some((key, weight)) = work.chosen
+                && self.watcher.sampler.observe(key, weight, duration_ns)
+            {
+                self.watcher.registry.invalidate_sites();
             }
             if let Some(graph) = &work.graph {
                 graph.note_duration(duration_ns);

@@ -5,6 +5,7 @@ use gputrace_cuda_driver::parameters::word;
 
 use crate::api::Api;
 use crate::call::Call;
+use crate::spec::Ends;
 
 /// A pointer's memory type, whether it is managed, and its device.
 const ATTRIBUTES: [u32; 3] = [2, 8, 9];
@@ -26,16 +27,15 @@ const UNKNOWN: Place = Place { kind: MemoryKind::Unknown, device: 0 };
 
 pub fn describe_copy(api: &Api, call: &Call<'_>, bytes: u64) -> Memcpy {
     let at = |index: usize| place_of(api, call.arguments[index]);
-    let name = call.spec().name.trim_start_matches("cuMemcpy").trim_end_matches("Async");
-    let [source, destination] = match name {
-        "" | "HtoD" | "DtoH" | "DtoD" | "WithAttributes" => [at(1), at(0)],
-        "Peer" => [at(2), at(0)],
-        "HtoA" | "DtoA" => [at(2), ARRAY],
-        "AtoH" | "AtoD" => [ARRAY, at(0)],
-        "AtoA" => [ARRAY, ARRAY],
-        "2D" | "2DUnaligned" => TYPES_2D.map(|index| described(api, call, index).unwrap_or(UNKNOWN)),
-        "3D" | "3DPeer" => TYPES_3D.map(|index| described(api, call, index).unwrap_or(UNKNOWN)),
-        _ => [UNKNOWN; 2],
+    let [source, destination] = match call.spec().ends {
+        Ends::Addresses => [at(1), at(0)],
+        Ends::Peers => [at(2), at(0)],
+        Ends::ToArray => [at(2), ARRAY],
+        Ends::FromArray => [ARRAY, at(0)],
+        Ends::Arrays => [ARRAY, ARRAY],
+        Ends::Described2d => TYPES_2D.map(|index| described(api, call, index).unwrap_or(UNKNOWN)),
+        Ends::Described3d => TYPES_3D.map(|index| described(api, call, index).unwrap_or(UNKNOWN)),
+        Ends::Unknown => [UNKNOWN; 2],
     };
     let is_on_host = |place: Place| matches!(place.kind, MemoryKind::Pageable | MemoryKind::Pinned);
     let kinds = [source.kind, destination.kind];
@@ -55,27 +55,22 @@ pub fn describe_copy(api: &Api, call: &Call<'_>, bytes: u64) -> Memcpy {
 /// Whether the call only queues the copy. Others may wait for the stream, which must then not be held.
 pub fn only_queues(call: &Call<'_>, copy: &Memcpy) -> bool {
     let is_direct = |kind| matches!(kind, MemoryKind::Device | MemoryKind::Pinned);
-    let is_asynchronous = call.spec().name.ends_with("Async") || copy.direction == Direction::DeviceToDevice;
+    let is_asynchronous = call.spec().is_async || copy.direction == Direction::DeviceToDevice;
     is_asynchronous && is_direct(copy.source) && is_direct(copy.destination) && copy.direction != Direction::HostToHost
 }
 
 /// Whether its stream has finished by the time that the call returns.
 pub fn waits_for_stream(call: &Call<'_>, copy: &Memcpy) -> bool {
-    copy.direction == Direction::DeviceToHost && !call.spec().name.ends_with("Async")
+    copy.direction == Direction::DeviceToHost && !call.spec().is_async
 }
 
 pub fn memset_only_queues(api: &Api, call: &Call<'_>) -> bool {
-    call.spec().name.ends_with("Async") || place_of(api, call.arguments[0]).kind == MemoryKind::Device
+    call.spec().is_async || place_of(api, call.arguments[0]).kind == MemoryKind::Device
 }
 
 pub fn memset_value(call: &Call<'_>) -> u32 {
-    let name = call.spec().name;
-    let value = call.arguments[if name.starts_with("cuMemsetD2D") { 2 } else { 1 }] as u32;
-    match name.trim_end_matches("Async") {
-        name if name.ends_with("D8") => value & 0xff,
-        name if name.ends_with("D16") => value & 0xffff,
-        _ => value,
-    }
+    let value = call.arguments[if call.spec().name.starts_with("cuMemsetD2D") { 2 } else { 1 }] as u32;
+    value & (u32::MAX >> (32 - 8 * call.spec().element_bytes))
 }
 
 fn described(api: &Api, call: &Call<'_>, index: usize) -> Option<Place> {

@@ -18,6 +18,7 @@ use crate::call::Call;
 use crate::graphs::Graphs;
 use crate::harvest::{Found, Harvester};
 use crate::kernels::Kernels;
+use crate::pace::Pace;
 use crate::registry::Registry;
 use crate::stream::Stream;
 use crate::thread::{StreamCache, StreamKey, set_logged};
@@ -33,8 +34,9 @@ pub struct Watcher {
     pub api: &'static Api,
     /// A copy, so that a launch has no pointer to follow.
     pub sinks: Sinks,
-    pub sampler: Sampler,
     pub registry: Registry,
+    pub sampler: Sampler,
+    pub pace: Mutex<Pace>,
     pub kernels: Kernels,
     pub graphs: Graphs,
     /// What waits for the writer.
@@ -67,6 +69,7 @@ impl Watcher {
             api,
             sinks,
             sampler: Sampler::new(sampling, ProcessKey::random().0),
+            pace: Mutex::new(Pace::new(sampling)),
             registry: Registry::new(api, driver, lasting),
             kernels: Kernels::new(api, &*lasting.collector),
             graphs: Graphs::default(),
@@ -113,16 +116,23 @@ impl Watcher {
         }
     }
 
-    /// The call's entry has yet to be recorded.
+    /// Call before a launch.
+    #[cold]
+    #[inline(never)]
+    pub fn mark(&self, stream: &Stream) {
+        self.timer(stream).mark();
+    }
+
+    /// For a call whose entry has yet to be recorded.
     #[inline(always)]
-    pub fn begin(&self) -> Entered {
-        set_logged(true);
+    pub fn stamp(&self) -> Entered {
         let correlation = self.sinks.correlations.id(self.last_call.fetch_add(1, Relaxed) + 1);
         Entered { correlation, at: self.sinks.clock.now(), thread: ThreadId::current() }
     }
 
     pub fn enter(&'static self, call: &Call<'_>, kernel: &[u8], queue: Option<Queue>, bytes: Option<u64>) -> Entered {
-        let entered = self.begin();
+        set_logged(true);
+        let entered = self.stamp();
         let correlation = entered.correlation;
         let name = call.wrapped.name(&*self.sinks.collector);
         let entry = ApiCall { name, class: call.spec().class, correlation, kernel, queue, bytes };

@@ -5,17 +5,18 @@
 
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use gputrace_cuda_driver::sys::{SUCCESS, Status};
 use gputrace_process::guest;
 
 use crate::call::{Arguments, Call, Function, Wrapped};
-use crate::spec::{Action, NEWEST_VERSION, Spec};
+use crate::spec::{Action, Form, NEWEST_VERSION, Spec};
 use crate::{dispatch, repeat};
 
 const ROW: usize = 16;
 const SLOTS: usize = 32 * ROW;
+const HOT_SLOTS: usize = 6;
 const FLAG_PER_THREAD: u64 = 2;
 
 #[repr(align(64))]
@@ -30,10 +31,10 @@ struct Table {
 
 static WRAPPED: [Slot; SLOTS] = [const { Slot(OnceLock::new()) }; SLOTS];
 static GENERAL: Table = Table { slots: &WRAPPED, wrappers: WRAPPERS.as_flattened(), taken: AtomicUsize::new(0) };
-/// The first few of the functions that launch kernels have wrappers with the hot path in them: by whether they take a
-/// configuration.
-static LAUNCHES: [[Slot; 4]; 2] = [const { [const { Slot(OnceLock::new()) }; 4] }; 2];
-static HOT: [Table; 2] = [hot_table::<0>(), hot_table::<1>()];
+/// By their [`Form`], the first functions that have one get wrappers with the hot path in them.
+static HOT_WRAPPED: [[Slot; HOT_SLOTS]; 4] = [const { [const { Slot(OnceLock::new()) }; HOT_SLOTS] }; 4];
+static HOT: [Table; 4] = [hot_table::<0>(), hot_table::<1>(), hot_table::<2>(), hot_table::<3>()];
+static LAST_NUMBER: AtomicU32 = AtomicU32::new(0);
 static HAS_LEFT_SOME_OUT: AtomicBool = AtomicBool::new(false);
 
 macro_rules! wrappers {
@@ -52,22 +53,24 @@ unsafe extern "C" fn wrapper<const R: usize, const C: usize>(
     unsafe { called(&WRAPPED[R * ROW + C], &[a, b, c, d, e, f, g, h, i, j, k]) }
 }
 
-const fn hot_table<const KIND: usize>() -> Table {
-    let wrappers = &const {
-        [hot_wrapper::<KIND, 0> as Function, hot_wrapper::<KIND, 1>, hot_wrapper::<KIND, 2>, hot_wrapper::<KIND, 3>]
+#[rustfmt::skip]
+const fn hot_table<const FORM: usize>() -> Table {
+    let wrappers: &[Function; HOT_SLOTS] = &const {
+        [hot::<FORM, 0>, hot::<FORM, 1>, hot::<FORM, 2>, hot::<FORM, 3>, hot::<FORM, 4>, hot::<FORM, 5>]
     };
-    Table { slots: &LAUNCHES[KIND], wrappers, taken: AtomicUsize::new(0) }
+    Table { slots: &HOT_WRAPPED[FORM], wrappers, taken: AtomicUsize::new(0) }
 }
 
 #[rustfmt::skip]
-unsafe extern "C" fn hot_wrapper<const KIND: usize, const INDEX: usize>(
+unsafe extern "C" fn hot<const FORM: usize, const INDEX: usize>(
     a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64, i: u64, j: u64, k: u64,
 ) -> Status {
-    let slot = &LAUNCHES[KIND][INDEX];
-    let arguments = if KIND == 0 { [a, b, c, d, e, f, g, h, i, j, k] } else { [a, b, c, d, 0, 0, 0, 0, 0, 0, 0] };
+    let slot = &HOT_WRAPPED[FORM][INDEX];
+    let form = Form::ALL[FORM];
+    let arguments = if form == Form::Kernel { [a, b, c, d, e, f, g, h, i, j, k] } else { [a, b, c, d, 0, 0, 0, 0, 0, 0, 0] };
     // SAFETY: as in `called`.
     let call = unsafe { Call::new(slot.0.get().unwrap_unchecked(), &arguments) };
-    guest::entry((), || repeat::launch(&call, [Action::Launch, Action::LaunchWithConfig][KIND]));
+    guest::entry((), || repeat::launch(&call, form));
     if !call.has_run() {
         std::hint::cold_path();
         // SAFETY: as in `wrapper`. The copy keeps the arguments out of memory on the hot path.
@@ -104,11 +107,7 @@ pub fn has_left_some_out() -> bool {
 unsafe fn wrapper_for(spec: Spec, address: usize) -> usize {
     // SAFETY: by the caller's promise it is a function, and one signature serves for all.
     let function = unsafe { std::mem::transmute::<usize, Function>(address) };
-    let hot = match spec.action {
-        Action::Launch => Some(&HOT[0]),
-        Action::LaunchWithConfig => Some(&HOT[1]),
-        _ => None,
-    };
+    let hot = spec.form.map(|form| &HOT[form as usize]);
     let tables = || hot.into_iter().chain([&GENERAL]);
     let known = tables().find_map(|table| table.find(spec, address));
     known.or_else(|| tables().find_map(|table| table.add(spec, function))).unwrap_or_else(|| {
@@ -132,7 +131,7 @@ impl Table {
 
     fn add(&self, spec: Spec, function: Function) -> Option<usize> {
         let index = self.taken.fetch_add(1, Relaxed);
-        let _ = self.slots.get(index)?.0.set(Wrapped::new(function, spec));
+        let _ = self.slots.get(index)?.0.set(Wrapped::new(function, spec, LAST_NUMBER.fetch_add(1, Relaxed) + 1));
         Some(self.wrappers[index] as usize)
     }
 }

@@ -53,7 +53,7 @@ impl MockSampling {
             (Unsampled::Replay { graph }, _) => SampleKey::replay(graph),
             _ => return Choice::ALWAYS,
         };
-        Choice { key: Some(key), weight: self.sampler.choose(key, launch.0, now) }
+        Choice { key: Some(key), weight: self.sampler.choose(key, launch, now) }
     }
 
     pub fn add(

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use crate::spool::Producer;
-use crate::{HostEvent, Presence, ThreadId, Timestamp};
+use crate::spool::{KnownCall, Producer};
+use crate::{ApiReturn, ApiStatus, CorrelationId, ExpectedOps, HostEvent, Presence, ThreadId, Timestamp, Unsampled};
 
 #[derive(Clone)]
 pub struct CallLog {
@@ -22,5 +22,24 @@ impl CallLog {
             presence.observe(thread, at, event);
         }
         self.producer.append(thread, at, event);
+    }
+
+    /// Not in a forked child.
+    #[inline(always)]
+    pub fn enter_known(&self, thread: ThreadId, at: Timestamp, call: KnownCall) {
+        if let Some(presence) = &self.presence {
+            presence.enter(thread, at, call.class);
+        }
+        self.producer.append_known_call(thread, at, call);
+    }
+
+    /// For such a call that has succeeded.
+    #[inline(always)]
+    pub fn exit_known(&self, thread: ThreadId, at: Timestamp, correlation: CorrelationId, work: Unsampled) {
+        if let Some(presence) = &self.presence {
+            presence.exit(thread, at);
+        }
+        let result = ApiReturn { correlation, status: ApiStatus::Success, work: ExpectedOps::Unsampled(work) };
+        self.producer.append_return(thread, at, result);
     }
 }

@@ -59,20 +59,28 @@ impl Presence {
     #[inline(always)]
     pub fn observe(&self, thread: ThreadId, at: Timestamp, event: &HostEvent<'_>) {
         match event {
-            // The others are queries, which a program also makes in the middle of its own work.
-            HostEvent::Enter(call) if call.class != CallClass::Other => {
-                if let Some(seat) = self.seat(thread, call.class.enqueues()) {
-                    self.note(seat, at.0 | IN_CALL);
-                }
-            }
-            HostEvent::Exit(_) => {
-                if let Some(seat) = self.seat(thread, false)
-                    && seat.last_move.load(Relaxed) & IN_CALL != 0
-                {
-                    self.note(seat, at.0);
-                }
-            }
+            HostEvent::Enter(call) => self.enter(thread, at, call.class),
+            HostEvent::Exit(_) => self.exit(thread, at),
             _ => {}
+        }
+    }
+
+    #[inline(always)]
+    pub fn enter(&self, thread: ThreadId, at: Timestamp, class: CallClass) {
+        // The others are queries, which a program also makes in the middle of its own work.
+        if class != CallClass::Other
+            && let Some(seat) = self.seat(thread, class.enqueues())
+        {
+            self.note(seat, at.0 | IN_CALL);
+        }
+    }
+
+    #[inline(always)]
+    pub fn exit(&self, thread: ThreadId, at: Timestamp) {
+        if let Some(seat) = self.seat(thread, false)
+            && seat.last_move.load(Relaxed) & IN_CALL != 0
+        {
+            self.note(seat, at.0);
         }
     }
 

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use crate::{Direction, Sampling, Timestamp, digest, size_class};
+use crate::{CorrelationId, Direction, Sampling, Timestamp, digest, size_class};
 
 const SLOTS: usize = 1 << 13;
 const PROBES: usize = 4;
@@ -51,7 +51,7 @@ impl SampleKey {
         Self { is_replay: true, ..Self::new(1 << 63 | u64::from(graph), 0) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn new(what: u64, size: u64) -> Self {
         Self { hash: digest([what ^ u64::from(size_class(size)) << 48]) as u32, is_replay: false }
     }
@@ -71,10 +71,10 @@ struct History {
 }
 
 pub struct Sampler {
-    one_in: u32,
+    one_in: AtomicU32,
     seed: u64,
     /// A key's tag and its period, or zero. Keys that share a slot only share their rate.
-    periods: Box<[AtomicU32; SLOTS]>,
+    periods: Box<[AtomicU32]>,
     histories: Box<[History]>,
     kinds: AtomicU64,
     /// Decaying sums of the samples' weights and of their weighted times, as the bits of floats.
@@ -88,9 +88,9 @@ pub struct Sampler {
 impl Sampler {
     pub fn new(sampling: Sampling, seed: u64) -> Self {
         Self {
-            one_in: sampling.one_in.clamp(1, MAX_PERIOD),
+            one_in: sampling.one_in.clamp(1, MAX_PERIOD).into(),
             seed: digest([seed]),
-            periods: Box::new([const { AtomicU32::new(0) }; SLOTS]),
+            periods: (0..SLOTS).map(|_| AtomicU32::new(0)).collect(),
             histories: (0..SLOTS).map(|_| History::default()).collect(),
             kinds: AtomicU64::new(0),
             launches: AtomicU64::new(0),
@@ -101,12 +101,12 @@ impl Sampler {
         }
     }
 
-    /// The weight of a launch that is to be timed. For any other it writes nothing. `draw` is any number that differs
-    /// from launch to launch.
+    /// The weight of a launch that is to be timed. For any other it writes nothing.
     #[inline]
-    pub fn choose(&self, key: SampleKey, draw: u64, now: Timestamp) -> Option<u32> {
+    pub fn choose(&self, key: SampleKey, launch: CorrelationId, now: Timestamp) -> Option<u32> {
         let (slot, period) = self.find(key);
-        if !self.is_drawn(draw, period) {
+        let draw = digest([self.seed ^ launch.0]) as u32;
+        if (u64::from(draw) * u64::from(period)) >> 32 != 0 {
             return None;
         }
         if let Some(slot) = slot {
@@ -115,20 +115,27 @@ impl Sampler {
         Some(period)
     }
 
-    /// A quick look, with no loop. If it says no, ask [`Self::choose`] with the same `draw`.
-    #[inline(always)]
-    pub fn passes_over(&self, key: SampleKey, draw: u64) -> bool {
-        let word = self.periods[key.hash as usize % SLOTS].load(Relaxed);
-        word & !MAX_PERIOD == key.tag() && !self.is_drawn(draw, word & MAX_PERIOD)
+    /// Makes the choices for a kind's next launches at once: how many are passed over, and the weight of the one after
+    /// them. A plan may be dropped at any time. Its sample goes to [`Self::note_planned`].
+    pub fn plan(&self, key: SampleKey, launch: CorrelationId) -> (u32, u32) {
+        let (_, period) = self.find(key);
+        let draw = ((digest([!self.seed ^ launch.0]) >> 11) + 1) as f64 / (1u64 << 53) as f64;
+        ((draw.ln() / (1.0 - 1.0 / f64::from(period)).ln()) as u32, period)
     }
 
-    #[inline(always)]
-    fn is_drawn(&self, draw: u64, period: u32) -> bool {
-        (u64::from(digest([self.seed ^ draw]) as u32) * u64::from(period)) >> 32 == 0
+    pub fn note_planned(&self, key: SampleKey, now: Timestamp) {
+        if let (Some(slot), period) = self.find(key) {
+            self.adapt(key, slot, period, now);
+        }
     }
 
-    /// Takes the time of a launch that was chosen.
-    pub fn observe(&self, key: SampleKey, weight: u32, duration_ns: u64) {
+    /// Each kind follows at its next sample.
+    pub fn set_one_in(&self, one_in: u32) {
+        self.one_in.store(one_in.clamp(1, MAX_PERIOD), Relaxed);
+    }
+
+    /// Takes the time of a launch that was chosen. Returns whether the kind's plans are now far too sparse.
+    pub fn observe(&self, key: SampleKey, weight: u32, duration_ns: u64) -> bool {
         if !key.is_replay {
             let decayed_plus = |sum: &AtomicU64, more: f64| {
                 let kept = f64::from_bits(sum.load(Relaxed)) * (1.0 - 1.0 / SAMPLES_IN_OVERALL_MEAN);
@@ -137,13 +144,15 @@ impl Sampler {
             decayed_plus(&self.launches, weight.into());
             decayed_plus(&self.launches_ns, f64::from(weight) * duration_ns as f64);
         }
-        let (Some(slot), period) = self.find(key) else { return };
+        let (Some(slot), period) = self.find(key) else { return false };
         let mean_ns = match self.histories[slot].mean_ns.load(Relaxed) {
             0 => duration_ns,
             old => old - old / SAMPLES_IN_MEAN + duration_ns / SAMPLES_IN_MEAN,
         };
         self.histories[slot].mean_ns.store(mean_ns.max(1), Relaxed);
-        self.periods[slot].store(key.tag() | period.min(self.steady_period(key, slot)), Relaxed);
+        let steady = self.steady_period(key, slot);
+        self.periods[slot].store(key.tag() | period.min(steady), Relaxed);
+        steady < period / 2
     }
 
     /// The key's slot, or a free one, and its period. A key for which there is no room has the plain rate.
@@ -157,7 +166,7 @@ impl Sampler {
                 _ => {}
             }
         }
-        (None, self.one_in)
+        (None, self.one_in.load(Relaxed))
     }
 
     /// A new kind's period doubles with each sample, and a rare one's shrinks.
@@ -190,9 +199,9 @@ impl Sampler {
 
     fn steady_period(&self, key: SampleKey, slot: usize) -> u32 {
         let mean_ns = self.histories[slot].mean_ns.load(Relaxed) as f64;
-        let one_in = f64::from(self.one_in);
+        let one_in = f64::from(self.one_in.load(Relaxed));
         let overall_ns = f64::from_bits(self.launches_ns.load(Relaxed)) / f64::from_bits(self.launches.load(Relaxed));
-        let period = if self.one_in == 1 {
+        let period = if one_in == 1.0 {
             1.0
         } else if key.is_replay {
             let replays = self.replays_in_window.load(Relaxed).max(self.replays_in_last_window.load(Relaxed));
@@ -220,10 +229,7 @@ mod tests {
             for (&(key, count, duration_ns), (samples, weights)) in kinds.iter().zip(&mut timed) {
                 for _ in 0..count {
                     launch += 1;
-                    let is_passed_over = sampler.passes_over(key, launch);
-                    let choice = sampler.choose(key, launch, Timestamp(step * step_ns));
-                    assert_eq!(choice.is_none(), is_passed_over);
-                    if let Some(weight) = choice {
+                    if let Some(weight) = sampler.choose(key, CorrelationId(launch), Timestamp(step * step_ns)) {
                         sampler.observe(key, weight, duration_ns);
                         *samples += 1;
                         *weights += u64::from(weight);
@@ -248,6 +254,28 @@ mod tests {
         let [(rare, _)] = run(600, 1_000_000_000, [(SampleKey::kernel(1, 1), 1, 2_000)]);
         assert!((60..250).contains(&rare), "{rare}");
         assert_eq!(run(500, 20_000_000, [(SampleKey::kernel(1, 1), 1, 20_000_000)]), [(500, 500)]);
+    }
+
+    #[test]
+    fn plans_give_fair_weights_though_they_are_often_dropped() {
+        for one_in in [1, 2, 128] {
+            let sampler = Sampler::new(Sampling::one_in(one_in), 1);
+            let key = SampleKey::kernel(1, 1);
+            let (mut skips, mut weight, mut weights) = (0, 1, 0);
+            for launch in 1..=1_000_000 {
+                if launch % 100 == 0 {
+                    (skips, weight) = sampler.plan(key, CorrelationId(launch + 1_000_000));
+                }
+                if skips > 0 {
+                    skips -= 1;
+                } else {
+                    weights += weight;
+                    sampler.note_planned(key, Timestamp(launch));
+                    (skips, weight) = sampler.plan(key, CorrelationId(launch));
+                }
+            }
+            assert!(weight == one_in && weights.abs_diff(1_000_000) <= 3000 * (one_in - 1).isqrt(), "{weights}");
+        }
     }
 
     #[test]

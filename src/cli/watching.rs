@@ -39,9 +39,9 @@ pub struct WatchArgs {
     #[arg(long, value_name = "ADDRESS", value_parser = super::listen::address)]
     pub listen: Option<String>,
 
-    /// Time about one short kernel in this many
-    #[arg(long, value_name = "N", default_value_t = Sampling::default().one_in, value_parser = value_parser!(u32).range(1..=1_000_000))]
-    sample: u32,
+    /// Time about one short kernel in this many [default: 128, and on NVIDIA up to 512 in a launch-bound job]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    sample: Option<u32>,
 
     /// Host events to record, as for record
     ///
@@ -72,7 +72,7 @@ impl WatchArgs {
         Ok(Config {
             calls: self.trace.clone().unwrap_or_default(),
             kinds: self.kinds.clone().unwrap_or_default(),
-            sampling: Some(Sampling { one_in: self.sample }),
+            sampling: Some(self.sample.map(Sampling::one_in).unwrap_or_default()),
             ring: Some(self.ring),
             max_bytes: Some(self.max_size),
             dump_on: self.conditions(),

@@ -172,7 +172,7 @@ fn a_gpu_that_never_waits_is_not_idle_between_samples() {
 #[test]
 fn a_kernel_with_no_sample_is_unknown_and_a_cut_with_none_claims_no_idle_time() {
     let sandbox = Sandbox::new();
-    let mut rig = Rig::new(0, Faults::default(), Config { sampling: Some(Sampling { one_in: 60_000 }), ..sampled() });
+    let mut rig = Rig::new(0, Faults::default(), Config { sampling: Some(Sampling::one_in(60_000)), ..sampled() });
     rig.launch(4000);
     rig.thread.spend(1_000_000_000);
     rig.launch(10);

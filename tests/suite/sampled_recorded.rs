@@ -28,7 +28,7 @@ fn choose(batches: &[Batch]) -> HashMap<CorrelationId, (Slice, Option<u32>)> {
             && !slice.is_communication()
         {
             let key = SampleKey::kernel(digest(slice.name.bytes().map(u64::from)), blocks(shape.grid));
-            let weight = sampler.choose(key, op.correlation.0, slice.start);
+            let weight = sampler.choose(key, op.correlation, slice.start);
             if let Some(weight) = weight {
                 sampler.observe(key, weight, slice.duration_ns());
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gputrace_core::spool::{Drained, Order, Reader, Spool, WriterStatus};
+use gputrace_core::spool::{Order, Reader, Spool, WriterStatus};
 use gputrace_core::{
     Backlog, Config, EndMarker, Ending, Event, LossReason, Notice, Process, ProcessKey, Result, Slice, Timestamp,
 };
@@ -75,8 +75,8 @@ impl Writer {
         // Before the spool is drained, so that each operation's launch is already there.
         let backlog = poll(&mut |event| self.records.add(event));
         self.inbox.deliver(&mut self.records);
-        let (drained, host_has_changed) = self.join_host_events();
-        self.join_records(drained);
+        let host_has_changed = self.join_host_events();
+        self.join_records();
         let process_has_changed = self.take_facts(now);
 
         let open = self.joiner.end_round(now);
@@ -157,12 +157,12 @@ impl Writer {
         self.segments.finish(&mut self.joiner, EndMarker { ending, ..summary })
     }
 
-    /// Also returns whether the windows or the open slices may have changed, which only a segment's header can tell.
-    fn join_host_events(&mut self) -> (Drained, bool) {
+    /// Returns whether the windows or the open slices may have changed, which only a segment's header can tell.
+    fn join_host_events(&mut self) -> bool {
         let control_block = self.spool.control_block();
         let mut has_events = false;
         let mut has_edges = false;
-        let drained = self.reader.drain(self.segments.next_number(), |item| {
+        self.reader.drain(self.segments.next_number(), |item| {
             if !has_events {
                 has_events = true;
                 has_edges = self.joiner.follow_windows(control_block);
@@ -170,10 +170,10 @@ impl Writer {
             self.joiner.add_host(item);
         });
         has_edges |= self.joiner.follow_windows(control_block);
-        (drained, has_edges || has_events && self.joiner.is_logging())
+        has_edges || has_events && self.joiner.is_logging()
     }
 
-    fn join_records(&mut self, drained: Drained) {
+    fn join_records(&mut self) {
         let dropped = self.spool.dropped();
         self.joiner.add_loss(LossReason::SpoolFull, dropped - self.spool_drops_counted);
         self.spool_drops_counted = dropped;
@@ -182,7 +182,7 @@ impl Writer {
         }
         self.joiner.expect_stale_names(self.inbox.stale_names_since());
         self.joiner.add_progress(&mut self.records.progress);
-        self.joiner.add_ops(&mut self.records.ops, drained);
+        self.joiner.add_ops(&mut self.records.ops);
         self.joiner.add_memory(&mut self.records.memory);
         self.joiner.add_activities(&mut self.records.activities);
         self.joiner.add_samples(&mut self.records.samples);

@@ -119,7 +119,7 @@ impl PacketRewriter {
         let entered = current_call::may_skip_timing(call).filter(|_| !kernel.is_internal() && !kernel.is_collective());
         let Some(entered) = entered else { return Timing::Always };
         let key = SampleKey::kernel(address, blocks);
-        match sampler.choose(key, call.correlation.0, entered) {
+        match sampler.choose(key, call.correlation, entered) {
             Some(weight) => Timing::Sampled { key, weight },
             None => {
                 current_call::note_unsampled(Unsampled::Kernel { blocks });

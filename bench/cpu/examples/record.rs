@@ -208,7 +208,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let ids = next();
         let (began, now) = (Instant::now(), clock.now());
         for id in ids.clone() {
-            black_box(sampler.choose(SampleKey::kernel(black_box(id % 100), 1024), id, now));
+            black_box(sampler.choose(SampleKey::kernel(black_box(id % 100), 1024), CorrelationId(id), now));
         }
         choices.push(began.elapsed());
         launch(&watched.sinks, ids.clone(), ExpectedOps::Unsampled(Unsampled::Kernel { blocks: 1024 }));

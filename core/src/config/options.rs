@@ -78,11 +78,19 @@ impl Default for Config {
 pub struct Sampling {
     /// Of the kernels and copies, on average.
     pub one_in: u32,
+    /// Whether a backend for which samples are dear may take fewer of a program that launches very fast.
+    pub thins_out: bool,
+}
+
+impl Sampling {
+    pub fn one_in(one_in: u32) -> Self {
+        Self { one_in, thins_out: false }
+    }
 }
 
 impl Default for Sampling {
     fn default() -> Self {
-        Self { one_in: 128 }
+        Self { one_in: 128, thins_out: true }
     }
 }
 

@@ -4,6 +4,7 @@
 //! the strings that it uses, and nothing grows when every range has a new name. Only a text that was put in the
 //! string table is its offset there.
 
+use super::known_call::{Interned, KnownCall};
 use super::packed_work::{pack_work, unpack_work};
 use super::string_table::StringTable;
 use crate::{
@@ -72,6 +73,8 @@ impl TextHints {
 
 /// Appends to `buffer` at `used`. Every method returns `None` when the buffer is too small.
 pub struct Encoder<'a> {
+    /// The chunk up to `buffer`. The writer may be reading it.
+    pub earlier: &'a [u8],
     pub buffer: &'a mut [u8],
     pub used: usize,
     pub hints: &'a mut TextHints,
@@ -88,12 +91,7 @@ impl Encoder<'_> {
         }
         match event {
             HostEvent::Enter(call) => {
-                self.head(ENTER, thread, at, call.correlation.0)?;
-                let Queue { device, stream } = call.queue.unwrap_or(Queue { device: 0, stream: NO_STREAM });
-                self.put([call.class as u8])?;
-                self.put(device.to_ne_bytes())?;
-                self.put(stream.to_ne_bytes())?;
-                self.put(call.bytes.unwrap_or(NO_BYTES).to_ne_bytes())?;
+                self.entry(thread, at, call.class, call.correlation, call.queue, call.bytes)?;
                 self.name(call.name)?;
                 self.name(call.kernel)
             }
@@ -160,6 +158,32 @@ impl Encoder<'_> {
         }
     }
 
+    /// The record of [`HostEvent::Enter`].
+    #[inline(always)]
+    pub fn known_call(&mut self, thread: ThreadId, at: Timestamp, call: KnownCall) -> Option<()> {
+        self.entry(thread, at, call.class, call.correlation, Some(call.queue), call.bytes)?;
+        self.interned(call.name)?;
+        self.interned(call.kernel)
+    }
+
+    #[inline(always)]
+    fn entry(
+        &mut self,
+        thread: ThreadId,
+        at: Timestamp,
+        class: CallClass,
+        correlation: CorrelationId,
+        queue: Option<Queue>,
+        bytes: Option<u64>,
+    ) -> Option<()> {
+        self.head(ENTER, thread, at, correlation.0)?;
+        let Queue { device, stream } = queue.unwrap_or(Queue { device: 0, stream: NO_STREAM });
+        self.put([class as u8])?;
+        self.put(device.to_ne_bytes())?;
+        self.put(stream.to_ne_bytes())?;
+        self.put(bytes.unwrap_or(NO_BYTES).to_ne_bytes())
+    }
+
     pub fn gap(&mut self, thread: ThreadId) -> Option<()> {
         self.put([GAP])?;
         self.put(thread.0.to_ne_bytes())
@@ -202,25 +226,25 @@ impl Encoder<'_> {
     /// A text that is usually interned.
     #[inline(always)]
     fn name(&mut self, name: &[u8]) -> Option<()> {
-        if let Some(offset) = self.strings.offset_of(name) {
-            return self.interned(name, offset);
+        if let Some(interned) = self.strings.place_of(name) {
+            return self.interned(interned);
         }
         std::hint::cold_path();
         self.text(name)
     }
 
     #[inline(always)]
-    fn interned(&mut self, text: &[u8], offset: u32) -> Option<()> {
+    fn interned(&mut self, text: Interned) -> Option<()> {
         let (len, place) = self.reserve::<8>()?.split_at_mut(4);
-        len.copy_from_slice(&(text.len() as u32 | INTERNED).to_ne_bytes());
-        place.copy_from_slice(&offset.to_ne_bytes());
+        len.copy_from_slice(&(text.len | INTERNED).to_ne_bytes());
+        place.copy_from_slice(&text.offset.to_ne_bytes());
         Some(())
     }
 
     #[inline(always)]
     fn text(&mut self, text: &[u8]) -> Option<()> {
-        if let Some(offset) = self.strings.offset_of(text) {
-            return self.interned(text, offset);
+        if let Some(interned) = self.strings.place_of(text) {
+            return self.interned(interned);
         }
         let text = &text[..text.len().min(MAX_TEXT_BYTES + 1)];
         self.put((text.len() as u32).to_ne_bytes())?;
@@ -228,13 +252,12 @@ impl Encoder<'_> {
             return Some(());
         }
         let hint = *self.hints.of(text);
-        if self.buffer[..self.used].get(hint.into()..usize::from(hint) + text.len()).is_some_and(|old| same(old, text))
-        {
+        if self.earlier.get(hint.into()..usize::from(hint) + text.len()).is_some_and(|old| same(old, text)) {
             return self.put(hint.to_ne_bytes());
         }
         self.put(INLINE.to_ne_bytes())?;
         self.buffer.get_mut(self.used..self.used + text.len())?.copy_from_slice(text);
-        *self.hints.of(text) = self.used.min(usize::from(INLINE) - 1) as u16;
+        *self.hints.of(text) = (self.earlier.len() + self.used).min(usize::from(INLINE) - 1) as u16;
         self.used += text.len();
         Some(())
     }
@@ -276,6 +299,11 @@ pub struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     pub fn new(chunk: &'a [u8], strings: StringTable<'a>) -> Self {
         Self { chunk, rest: chunk, strings }
+    }
+
+    /// Passes over the records in so many bytes.
+    pub fn after(self, bytes: usize) -> Self {
+        Self { rest: self.chunk.get(bytes..).unwrap_or_default(), ..self }
     }
 
     pub fn is_done(&self) -> bool {

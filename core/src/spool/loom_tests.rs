@@ -5,13 +5,13 @@ use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 
 use super::gap_notes::{GapNotes, NoteSlot};
-use super::protocol::{ChunkStates, Header, Lease, Slot};
+use super::protocol::{ChunkStates, Header, Lease, Slot, Unread};
 use crate::ThreadId;
 
 struct Model {
     header: Header,
     slots: Vec<Slot>,
-    chunks: Vec<UnsafeCell<Vec<u32>>>,
+    chunks: Vec<Vec<UnsafeCell<u32>>>,
     capacity: usize,
 }
 
@@ -23,7 +23,7 @@ impl Model {
         Arc::new(Self {
             header: Header::default(),
             slots: (0..chunks).map(|_| Slot::default()).collect(),
-            chunks: (0..chunks).map(|_| UnsafeCell::new(Vec::new())).collect(),
+            chunks: (0..chunks).map(|_| (0..capacity).map(|_| UnsafeCell::new(0)).collect()).collect(),
             capacity,
         })
     }
@@ -33,22 +33,23 @@ impl Model {
     }
 
     /// Returns the values that found room.
-    fn produce(&self, values: std::ops::Range<u32>) -> Vec<u32> {
+    fn produce(&self, values: std::ops::Range<u32>, keeps: bool) -> Vec<u32> {
         let states = self.states();
         let mut cursor = None::<Lease>;
         let mut append = |value| {
-            let mut held = cursor.take().filter(|&lease| states.resume(lease));
+            let mut held = cursor.take().filter(|&lease| keeps || states.resume(lease));
             if let Some(full) = held.take_if(|lease| lease.used == self.capacity) {
                 states.close(full);
             }
             let mut lease = held.or_else(|| states.claim().map(|(lease, _)| lease))?;
             // SAFETY: the chunk is Busy.
-            self.chunks[lease.index].with_mut(|chunk| unsafe {
-                (*chunk).truncate(lease.used);
-                (*chunk).push(value);
-            });
+            self.chunks[lease.index][lease.used].with_mut(|place| unsafe { *place = value });
             lease.used += 1;
-            states.commit(lease);
+            if keeps {
+                states.commit_and_keep(lease);
+            } else {
+                states.commit(lease);
+            }
             cursor = Some(lease);
             Some(value)
         };
@@ -56,16 +57,18 @@ impl Model {
     }
 
     fn drain(&self, into: &mut Vec<u32>) {
-        let (leases, _) = self.states().seal(1);
-        for lease in &leases {
-            // SAFETY: the chunk is Sealed.
-            self.chunks[lease.index].with(|chunk| into.extend(unsafe { &(&*chunk)[..lease.used] }));
+        let unread = self.states().seal();
+        for &Unread { lease, from, .. } in &unread {
+            // SAFETY: these are committed.
+            into.extend(
+                self.chunks[lease.index][from..lease.used].iter().map(|cell| cell.with(|value| unsafe { *value })),
+            );
         }
-        self.states().free(&leases);
+        self.states().release(&unread);
     }
 }
 
-fn check(chunks: usize, capacity: usize, threads: u32, events: u32, drains: usize) {
+fn check(chunks: usize, capacity: usize, threads: u32, events: u32, drains: usize, keeps: bool) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(3);
     builder.check(move || {
@@ -73,7 +76,7 @@ fn check(chunks: usize, capacity: usize, threads: u32, events: u32, drains: usiz
         let producers: Vec<_> = (0..threads)
             .map(|thread| {
                 let model = model.clone();
-                loom::thread::spawn(move || model.produce(thread * 100..thread * 100 + events))
+                loom::thread::spawn(move || model.produce(thread * 100..thread * 100 + events, keeps))
             })
             .collect();
         let mut read = Vec::new();
@@ -89,17 +92,22 @@ fn check(chunks: usize, capacity: usize, threads: u32, events: u32, drains: usiz
 
 #[test]
 fn a_threads_chunks_are_read_once_and_in_order() {
-    check(3, 1, 1, 3, 2);
+    check(3, 1, 1, 3, 2, false);
+}
+
+#[test]
+fn a_kept_chunk_is_read_piece_by_piece() {
+    check(2, 2, 1, 5, 2, true);
 }
 
 #[test]
 fn a_chunk_taken_from_an_idle_thread_is_not_written_again() {
-    check(1, 3, 2, 2, 1);
+    check(1, 3, 2, 2, 1, false);
 }
 
 #[test]
 fn two_threads_never_share_a_chunk() {
-    check(2, 2, 2, 2, 1);
+    check(2, 2, 2, 2, 1, false);
 }
 
 #[test]
@@ -110,9 +118,9 @@ fn a_note_that_outlasts_a_sealing_lies_between_the_right_events() {
         let producer = loom::thread::spawn(move || {
             let model = &own.0;
             let gap_notes = GapNotes(&own.1);
-            model.produce(0..1);
+            model.produce(0..1, false);
             gap_notes.remove(gap_notes.post(ThreadId(1), 0).unwrap());
-            model.produce(1..2);
+            model.produce(1..2, false);
         });
         let gap_notes = GapNotes(&shared.1);
         let mut read = Vec::new();

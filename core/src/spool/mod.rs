@@ -9,6 +9,7 @@
 mod codec;
 mod control_block;
 mod gap_notes;
+mod known_call;
 mod packed_work;
 mod producer;
 mod protocol;
@@ -22,8 +23,9 @@ mod loom_tests;
 mod tests;
 
 pub use control_block::{ControlBlock, Edge, Order, WriterStatus};
+pub use known_call::{Interned, KnownCall};
 pub use producer::Producer;
-pub use reader::{Drained, Reader, Spooled};
+pub use reader::{Reader, Spooled};
 pub use region::Spool;
 
 const CHUNK_BYTES: usize = 16 << 10;

@@ -1,7 +1,7 @@
 //! The program's side of the spool: no lock, no allocation, and no system call but a rare wake-up.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::hint::cold_path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::codec::{Encoder, MAX_FIXED_BYTES, MAX_RECORD_BYTES, TextHints};
 use super::gap_notes::Note;
 use super::protocol::Lease;
-use super::{CHUNK_BYTES, CHUNKS, Spool};
-use crate::{HostEvent, ThreadId, Timestamp};
+use super::{CHUNK_BYTES, CHUNKS, Interned, KnownCall, Spool};
+use crate::{ApiCall, ApiReturn, HostEvent, ThreadId, Timestamp};
 use gputrace_process::guest;
 
-/// From this many taken chunks on, the writer is woken before its period is over.
+/// From this many taken chunks on, besides those that are kept, the writer is woken before its period is over.
 const WAKE_AT_CHUNKS: usize = CHUNKS / 8;
+const MAX_KEEPERS: u64 = CHUNKS as u64 / 4;
 
 /// Several launches ahead.
 const PREFETCH_BYTES: usize = 512;
@@ -26,13 +27,35 @@ struct Cursor {
     producer: u64,
     lease: Option<Lease>,
     dropped_last: bool,
+    /// Its chunk stays Busy between events.
+    keeps: bool,
     note: Option<Note>,
     hints: TextHints,
 }
 
-thread_local! {
-    static CURSOR: RefCell<Cursor> =
-        const { RefCell::new(Cursor { producer: 0, lease: None, dropped_last: false, note: None, hints: TextHints::new() }) };
+impl Cursor {
+    const fn new(producer: u64) -> Self {
+        Self { producer, lease: None, dropped_last: false, keeps: false, note: None, hints: TextHints::new() }
+    }
+}
+
+/// `None` if a signal handler has interrupted another use of it.
+#[inline(always)]
+fn cursor() -> Option<RefMut<'static, Cursor>> {
+    thread_local!(static CURSOR: RefCell<Cursor> = const { RefCell::new(Cursor::new(0)) });
+    // SAFETY: it has no destructor, so it lasts as long as this thread, and the guard cannot leave the thread.
+    let cursor = unsafe { &*CURSOR.with(std::ptr::from_ref) }.try_borrow_mut();
+    if cursor.is_err() {
+        cold_path();
+    }
+    cursor.ok()
+}
+
+/// It changes nothing, but spares the checks of the index.
+#[inline(always)]
+fn in_bounds(mut lease: Lease) -> Lease {
+    lease.index %= CHUNKS;
+    lease
 }
 
 enum Refusal {
@@ -74,64 +97,154 @@ impl Producer {
         if self.generation == guest::generation() { self.spool.strings().add(text) } else { None }
     }
 
+    /// Where a text stands that came from [`Self::intern`], or is empty.
+    pub fn place_of(&self, text: &[u8]) -> Option<Interned> {
+        if text.is_empty() { Some(Interned::default()) } else { self.spool.strings().place_of(text) }
+    }
+
+    /// Has the calling thread keep its chunks, if not too many do. It must [give them up](Self::give_up_chunk).
+    pub fn keep_chunks(&self) {
+        self.with_own_cursor(|cursor| {
+            let states = self.spool.states();
+            let is_free = |keepers| (keepers < MAX_KEEPERS).then_some(keepers + 1);
+            if !cursor.keeps && states.header.keepers.try_update(Relaxed, Relaxed, is_free).is_ok() {
+                cursor.keeps = true;
+                cursor.lease = cursor.lease.filter(|&lease| states.resume(lease));
+            }
+        });
+    }
+
+    pub fn give_up_chunk(&self) {
+        self.with_own_cursor(|cursor| {
+            let states = self.spool.states();
+            if std::mem::take(&mut cursor.keeps) {
+                states.header.keepers.fetch_sub(1, Relaxed);
+                if let Some(lease) = cursor.lease {
+                    states.commit(lease);
+                }
+            }
+        });
+    }
+
+    /// As [`Self::append`], but only in the process that made the producer. It is quickest if the thread keeps its chunks.
+    #[inline(always)]
+    pub fn append_known_call(&self, thread: ThreadId, at: Timestamp, call: KnownCall) {
+        if self.append_to_kept_chunk(|encoder| encoder.known_call(thread, at, call)).is_none() {
+            self.append_known_call_anywhere(thread, at, &{ call });
+        }
+    }
+
+    /// The same for the return from a call that succeeded.
+    #[inline(always)]
+    pub fn append_return(&self, thread: ThreadId, at: Timestamp, result: ApiReturn<'static>) {
+        if self.append_to_kept_chunk(|encoder| encoder.event(thread, at, &HostEvent::Exit(result))).is_none() {
+            self.append_anywhere(thread, at, &HostEvent::Exit(result));
+        }
+    }
+
+    /// For a record of at most [`MAX_FIXED_BYTES`], in which the compiler then checks no bounds.
+    #[inline(always)]
+    fn append_to_kept_chunk(&self, encode: impl FnOnce(&mut Encoder<'_>) -> Option<()>) -> Option<()> {
+        let mut cursor = cursor()?;
+        let Cursor { producer, lease: Some(held), dropped_last: false, keeps: true, hints, .. } = &mut *cursor else {
+            cold_path();
+            return None;
+        };
+        if *producer != self.id || held.used > CHUNK_BYTES - MAX_FIXED_BYTES {
+            cold_path();
+            return None;
+        }
+        let mut lease = in_bounds(*held);
+        let end = self.spool.chunk(lease.index).cast::<u8>().wrapping_add(lease.used);
+        // SAFETY: the chunk is Busy under this thread's lease, and has that much room.
+        let buffer = unsafe { std::slice::from_raw_parts_mut(end, MAX_FIXED_BYTES) };
+        let mut encoder = Encoder { earlier: &[], buffer, used: 0, hints, strings: self.spool.strings() };
+        encode(&mut encoder)?;
+        lease.used += encoder.used;
+        held.used = lease.used;
+        self.spool.states().commit_and_keep(lease);
+        prepare_to_write(end.wrapping_add(PREFETCH_BYTES));
+        Some(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn append_known_call_anywhere(&self, thread: ThreadId, at: Timestamp, call: &KnownCall) {
+        let text =
+            |text: Interned| self.spool.strings().get(text.offset as usize, text.len as usize).unwrap_or_default();
+        let &KnownCall { name, class, correlation, kernel, queue, bytes } = call;
+        let call = ApiCall { name: text(name), class, correlation, kernel: text(kernel), queue: Some(queue), bytes };
+        self.append_anywhere(thread, at, &HostEvent::Enter(call));
+    }
+
     /// The usual case. Inlined into each hook, it keeps only the code for that hook's kind of event,
     /// which it can do because the event is a copy that nothing else sees.
     #[inline(always)]
     fn append_to_own_chunk(&self, thread: ThreadId, at: Timestamp, event: HostEvent<'_>) -> Option<()> {
-        // SAFETY: it has no destructor, so it lasts as long as this thread.
-        let Ok(mut cursor) = unsafe { &*CURSOR.with(std::ptr::from_ref) }.try_borrow_mut() else {
+        let mut cursor = cursor()?;
+        let Cursor { producer, lease: Some(held), dropped_last: false, keeps, hints, .. } = &mut *cursor else {
             cold_path();
             return None;
         };
-        let Cursor { producer, lease: Some(held), dropped_last: false, hints, .. } = &mut *cursor else {
-            cold_path();
-            return None;
-        };
-        let mut lease = *held;
-        // It spares the checks of bounds.
-        lease.index %= CHUNKS;
-        let states = self.spool.states();
-        let chunk = self.spool.chunk(lease.index);
-        if *producer != self.id || !states.resume(lease) {
+        let mut lease = in_bounds(*held);
+        if *producer != self.id || !(*keeps || self.spool.states().resume(lease)) {
             cold_path();
             return None;
         }
-        // SAFETY: the chunk is Busy under this thread's lease, so nobody else touches it.
-        let buffer = unsafe { &mut *chunk };
-        let mut encoder = Encoder { buffer, used: lease.used, hints, strings: self.spool.strings() };
+        let ahead = self.spool.chunk(lease.index).cast::<u8>().wrapping_add(lease.used + PREFETCH_BYTES);
+        // SAFETY: the chunk is Busy under this thread's lease.
+        let mut encoder = unsafe { self.encoder(lease, hints) };
         let written = encoder.event(thread, at, &event);
-        let mut longer = lease;
-        longer.used = written.map_or(lease.used, |()| encoder.used);
-        held.used = longer.used;
-        states.commit(longer);
+        let added = written.map_or(0, |()| encoder.used);
+        lease.used += added;
+        held.used = lease.used;
+        self.commit(lease, *keeps);
         // With no branch for a short record, since one that hangs on its place in the line is often mispredicted.
-        let ahead = chunk.cast::<u8>().wrapping_add(PREFETCH_BYTES);
-        prepare_to_write(ahead.wrapping_add(longer.used));
-        if longer.used - lease.used > LINE_BYTES {
+        prepare_to_write(ahead.wrapping_add(added));
+        if added > LINE_BYTES {
             cold_path();
-            for offset in (lease.used..longer.used).step_by(LINE_BYTES) {
+            for offset in (0..added).step_by(LINE_BYTES) {
                 prepare_to_write(ahead.wrapping_add(offset));
             }
         }
         written
     }
 
+    /// # Safety
+    /// The chunk is Busy under the calling thread's `lease` for `'a`.
+    #[inline(always)]
+    unsafe fn encoder<'a>(&'a self, lease: Lease, hints: &'a mut TextHints) -> Encoder<'a> {
+        let start = self.spool.chunk(lease.index).cast::<u8>();
+        // SAFETY: nobody writes to the committed bytes, and nobody else touches the others.
+        let (earlier, buffer) = unsafe {
+            let rest = std::slice::from_raw_parts_mut(start.add(lease.used), CHUNK_BYTES - lease.used);
+            (std::slice::from_raw_parts(start, lease.used), rest)
+        };
+        Encoder { earlier, buffer, used: 0, hints, strings: self.spool.strings() }
+    }
+
+    #[inline(always)]
+    fn commit(&self, lease: Lease, keeps: bool) {
+        if keeps { self.spool.states().commit_and_keep(lease) } else { self.spool.states().commit(lease) }
+    }
+
+    /// `None` in a forked child, and if a signal handler has interrupted another use of the cursor.
+    fn with_own_cursor<T>(&self, body: impl FnOnce(&mut Cursor) -> T) -> Option<T> {
+        let mut cursor = cursor().filter(|_| self.generation == guest::generation())?;
+        if cursor.producer != self.id {
+            *cursor = Cursor::new(self.id);
+        }
+        Some(body(&mut cursor))
+    }
+
     #[cold]
     #[inline(never)]
     fn append_anywhere(&self, thread: ThreadId, at: Timestamp, event: &HostEvent<'_>) {
-        let committed = CURSOR.with(|cursor| {
-            // Already borrowed only if a signal handler interrupted this very function.
-            let Ok(mut cursor) = cursor.try_borrow_mut() else { return false };
-            if cursor.producer != self.id {
-                cursor.producer = self.id;
-                cursor.lease = None;
-                cursor.dropped_last = false;
-                cursor.note = None;
-            }
-            let committed = match self.write(&mut cursor, thread, |encoder| encoder.event(thread, at, event)) {
+        let committed = self.with_own_cursor(|cursor| {
+            let committed = match self.write(cursor, thread, |encoder| encoder.event(thread, at, event)) {
                 Ok(()) => true,
                 Err(Refusal::NoChunk) => false,
-                Err(Refusal::LargerThanAChunk) => self.write_in_fragments(&mut cursor, thread, at, event),
+                Err(Refusal::LargerThanAChunk) => self.write_in_fragments(cursor, thread, at, event),
             };
             cursor.dropped_last = !committed;
             if !committed && cursor.note.is_none() {
@@ -139,7 +252,7 @@ impl Producer {
             }
             committed
         });
-        if !committed {
+        if committed != Some(true) {
             self.spool.states().header.dropped.fetch_add(1, Relaxed);
         }
     }
@@ -151,27 +264,25 @@ impl Producer {
         encode: impl Fn(&mut Encoder<'_>) -> Option<()>,
     ) -> Result<(), Refusal> {
         let states = self.spool.states();
-        let mut held = cursor.lease.take().filter(|&lease| states.resume(lease));
+        let mut held = cursor.lease.take().filter(|&lease| cursor.keeps || states.resume(lease));
         loop {
             let fresh = held.is_none();
             let mut lease = held.take().or_else(|| self.claim()).ok_or(Refusal::NoChunk)?;
-            // SAFETY: the chunk is Busy under this thread's lease, so nobody else touches it.
-            let buffer = unsafe { &mut *self.spool.chunk(lease.index) };
-            let mut encoder =
-                Encoder { buffer, used: lease.used, hints: &mut cursor.hints, strings: self.spool.strings() };
+            // SAFETY: the chunk is Busy under this thread's lease.
+            let mut encoder = unsafe { self.encoder(lease, &mut cursor.hints) };
             let fits = (!cursor.dropped_last || encoder.gap(thread).is_some()) && encode(&mut encoder).is_some();
             if !fits && !fresh {
                 states.close(lease);
                 continue;
             }
             if fits {
-                lease.used = encoder.used;
+                lease.used += encoder.used;
                 cursor.dropped_last = false;
                 if let Some(note) = cursor.note.take() {
                     self.spool.gap_notes().remove(note);
                 }
             }
-            states.commit(lease);
+            self.commit(lease, cursor.keeps);
             cursor.lease = Some(lease);
             return if fits { Ok(()) } else { Err(Refusal::LargerThanAChunk) };
         }
@@ -179,7 +290,7 @@ impl Producer {
 
     fn claim(&self) -> Option<Lease> {
         let (lease, taken) = self.spool.states().claim()?;
-        if taken >= WAKE_AT_CHUNKS {
+        if taken >= WAKE_AT_CHUNKS + self.spool.states().header.keepers.load(Relaxed) as usize {
             (self.wake)();
         }
         let start = self.spool.chunk(lease.index).cast::<u8>();
@@ -193,8 +304,13 @@ impl Producer {
     #[cold]
     fn write_in_fragments(&self, cursor: &mut Cursor, thread: ThreadId, at: Timestamp, event: &HostEvent<'_>) -> bool {
         let mut buffer = vec![0; MAX_RECORD_BYTES];
-        let mut encoder =
-            Encoder { buffer: &mut buffer, used: 0, hints: &mut TextHints::new(), strings: self.spool.strings() };
+        let mut encoder = Encoder {
+            earlier: &[],
+            buffer: &mut buffer,
+            used: 0,
+            hints: &mut TextHints::new(),
+            strings: self.spool.strings(),
+        };
         let Some(used) = encoder.event(thread, at, event).map(|()| encoder.used) else { return false };
         let pieces = buffer[..used].chunks(CHUNK_BYTES - MAX_FIXED_BYTES);
         let last = pieces.len() - 1;

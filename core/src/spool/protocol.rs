@@ -8,10 +8,13 @@
 //!                         +-----------------------------------------------+  close (thread, when full)
 //! ```
 //!
-//! A thread owns a chunk's bytes only while it is Busy, and the writer only while it is Sealed. Neither ever waits
-//! for the other: a thread whose Idle chunk was sealed claims another, and the writer leaves a Busy one for later.
-//! So idle and dead threads need no clean-up. The word carries a ticket that is never reused, which orders a
-//! thread's chunks and makes `resume` fail on a chunk that has since gone to someone else.
+//! A thread writes to a chunk only while it is Busy, and only behind the committed bytes, which the writer may read at
+//! any time. Neither ever waits for the other: a thread whose Idle chunk was sealed claims another, and the writer
+//! comes back for the rest of a Busy one. So idle and dead threads need no clean-up. The word carries a ticket that is
+//! never reused, which orders a thread's chunks and makes `resume` fail on a chunk that has since gone to someone else.
+//!
+//! A few threads *keep* their chunks Busy between events, which spares them the atomic exchange. Those must give the
+//! chunk up as they end.
 
 #[cfg(loom)]
 use loom::sync::atomic::AtomicU64;
@@ -36,6 +39,8 @@ pub struct Header {
     /// The batch that the staged chunks are going into.
     staged_batch: AtomicU64,
     pub dropped: AtomicU64,
+    /// How many threads keep their chunks.
+    pub keepers: AtomicU64,
 }
 
 /// Aligned so that threads share no cache line, nor a prefetched pair.
@@ -43,8 +48,9 @@ pub struct Header {
 #[repr(C, align(128))]
 pub struct Slot {
     word: AtomicU64,
-    /// The ticket of the last contents that went into a batch.
-    staged_ticket: AtomicU64,
+    /// The word as it was when the contents last went into a batch, and when such a batch was last done with.
+    staged: AtomicU64,
+    written: AtomicU64,
 }
 
 /// A hold on a chunk, and the number of bytes committed to it.
@@ -63,6 +69,24 @@ impl Lease {
     #[inline]
     fn word(self, phase: u64) -> u64 {
         self.ticket << TICKET_SHIFT | phase | self.used as u64
+    }
+}
+
+/// A chunk's committed bytes from `from` on.
+#[derive(Clone, Copy, Debug)]
+pub struct Unread {
+    pub lease: Lease,
+    pub from: usize,
+    is_sealed: bool,
+}
+
+impl Unread {
+    /// `marks` are words up to which the chunk has been read, if they are of the same ticket.
+    fn new(index: usize, word: u64, marks: &[u64]) -> Self {
+        let lease = Lease::from_word(index, word);
+        let marks = marks.iter().map(|&mark| Lease::from_word(index, mark));
+        let from = marks.filter(|mark| mark.ticket == lease.ticket).map(|mark| mark.used).max().unwrap_or(0);
+        Self { lease, from, is_sealed: word & PHASE_MASK == SEALED }
     }
 }
 
@@ -105,64 +129,68 @@ impl ChunkStates<'_> {
         self.slots[lease.index].word.store(lease.word(IDLE), Release);
     }
 
+    /// The chunk stays Busy.
+    #[inline]
+    pub fn commit_and_keep(self, lease: Lease) {
+        self.slots[lease.index].word.store(lease.word(BUSY), Release);
+    }
+
     pub fn close(self, lease: Lease) {
         self.slots[lease.index].word.store(lease.word(SEALED), Release);
     }
 
-    /// Seals what can be sealed and returns it, oldest first, with whether a Busy chunk had to be left.
-    pub fn seal(self, attempts: u32) -> (Vec<Lease>, bool) {
+    /// Seals what can be sealed, and returns all that has not been released, oldest first.
+    pub fn seal(self) -> Vec<Unread> {
         // A chunk claimed during the scan is left out, because the scan may have passed its predecessor while
         // that was still Busy.
         let newest = self.header.tickets.load(Acquire);
-        let mut sealed = Vec::new();
-        let mut left_one = false;
+        let mut unread = Vec::new();
         for (index, slot) in self.slots.iter().enumerate() {
-            let outcome = (0..attempts).find_map(|_| {
-                let word = slot.word.load(Acquire);
-                let lease = Lease::from_word(index, word);
-                match word & PHASE_MASK {
-                    _ if word == FREE || lease.ticket > newest => Some(None),
-                    SEALED => Some(Some(lease)),
-                    IDLE if slot.word.compare_exchange(word, lease.word(SEALED), Acquire, Relaxed).is_ok() => {
-                        Some(Some(lease))
-                    }
-                    _ => None,
-                }
-            });
-            match outcome {
-                Some(lease) => sealed.extend(lease),
-                None => left_one = true,
+            let mut word = slot.word.load(Acquire);
+            let lease = Lease::from_word(index, word);
+            if word == FREE || lease.ticket > newest {
+                continue;
+            }
+            if word & PHASE_MASK == IDLE
+                && slot.word.compare_exchange(word, lease.word(SEALED), Acquire, Relaxed).is_ok()
+            {
+                word = lease.word(SEALED);
+            }
+            unread.push(Unread::new(index, word, &[slot.written.load(Relaxed)]));
+        }
+        unread.sort_unstable_by_key(|unread| unread.lease.ticket);
+        unread
+    }
+
+    /// Notes, before the write, that these bytes go into `batch`. If the process dies before they are released,
+    /// the file then tells whether they still have to be salvaged.
+    pub fn stage(self, unread: &[Unread], batch: u64) {
+        self.header.staged_batch.store(batch, Release);
+        for Unread { lease, .. } in unread {
+            self.slots[lease.index].staged.store(lease.word(FREE), Release);
+        }
+    }
+
+    /// Frees those that are sealed.
+    pub fn release(self, unread: &[Unread]) {
+        for &Unread { lease, is_sealed, .. } in unread {
+            let slot = &self.slots[lease.index];
+            slot.written.store(lease.word(FREE), Release);
+            if is_sealed {
+                slot.word.store(FREE, Release);
             }
         }
-        sealed.sort_unstable_by_key(|lease| lease.ticket);
-        (sealed, left_one)
-    }
-
-    /// Notes, before the write, that these chunks go into `batch`. If the process dies before they are freed,
-    /// the file then tells whether they still have to be salvaged.
-    pub fn stage(self, leases: &[Lease], batch: u64) {
-        self.header.staged_batch.store(batch, Release);
-        for lease in leases {
-            self.slots[lease.index].staged_ticket.store(lease.ticket, Release);
-        }
-    }
-
-    pub fn free(self, leases: &[Lease]) {
-        for lease in leases {
-            self.slots[lease.index].word.store(FREE, Release);
-        }
-        self.header.taken.fetch_sub(leases.len() as u64, Relaxed);
+        self.header.taken.fetch_sub(unread.iter().filter(|unread| unread.is_sealed).count() as u64, Relaxed);
     }
 
     /// What a dead process committed and did not write, oldest first, if its file ends with `last_batch`.
-    pub fn unwritten(self, last_batch: u64) -> Vec<Lease> {
+    pub fn unwritten(self, last_batch: u64) -> Vec<Unread> {
         let staged_were_written = self.header.staged_batch.load(Acquire) <= last_batch;
-        let mut leases: Vec<_> = (self.slots.iter().enumerate())
-            .map(|(index, slot)| (Lease::from_word(index, slot.word.load(Acquire)), slot.staged_ticket.load(Acquire)))
-            .filter(|(lease, staged)| lease.used > 0 && !(staged_were_written && *staged == lease.ticket))
-            .map(|(lease, _)| lease)
-            .collect();
-        leases.sort_unstable_by_key(|lease| lease.ticket);
-        leases
+        let mut unread = Vec::from_iter(self.slots.iter().enumerate().map(|(index, slot)| {
+            let staged = if staged_were_written { slot.staged.load(Acquire) } else { FREE };
+            Unread::new(index, slot.word.load(Acquire), &[slot.written.load(Acquire), staged])
+        }));
+        unread.sort_unstable_by_key(|unread| unread.lease.ticket);
+        unread
     }
 }

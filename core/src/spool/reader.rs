@@ -6,12 +6,9 @@ use std::sync::Arc;
 
 use super::codec::{Decoder, MAX_RECORD_BYTES, Record};
 use super::gap_notes::Note;
-use super::protocol::Lease;
+use super::protocol::Unread;
 use super::{CHUNK_BYTES, Spool};
 use crate::{HostEvent, ThreadId, Timestamp};
-
-/// A running thread is Busy for nanoseconds at a time, so only a descheduled one outlasts this many looks.
-const SEAL_ATTEMPTS: u32 = 2000;
 
 /// Each thread's items come in the order in which it made them.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,18 +20,10 @@ pub enum Spooled<'a> {
     Damage,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Drained {
-    /// Everything committed before the call.
-    All,
-    /// A thread was stopped in the middle of an event, and its chunk comes later.
-    Most,
-}
-
 /// A spool has one reader.
 pub struct Reader {
     spool: Arc<Spool>,
-    held: Vec<Lease>,
+    held: Vec<Unread>,
     fragments: HashMap<ThreadId, Vec<u8>>,
 }
 
@@ -49,19 +38,17 @@ impl Reader {
 
     /// Visits what has been committed, for the batch numbered `batch`. The chunks stay in the spool until
     /// [`Self::release`], so a death before that batch is written loses nothing.
-    pub fn drain(&mut self, batch: u64, visit: impl FnMut(Spooled<'_>)) -> Drained {
+    pub fn drain(&mut self, batch: u64, visit: impl FnMut(Spooled<'_>)) {
         self.release();
         let states = self.spool.states();
         let notes = self.spool.gap_notes().posted();
-        let (sealed, left_one) = states.seal(SEAL_ATTEMPTS);
-        self.held = sealed;
+        self.held = states.seal();
         states.stage(&self.held, batch);
         self.visit_held(notes, visit);
-        if left_one { Drained::Most } else { Drained::All }
     }
 
     pub fn release(&mut self) {
-        self.spool.states().free(&std::mem::take(&mut self.held));
+        self.spool.states().release(&std::mem::take(&mut self.held));
     }
 
     /// Visits what a dead owner committed after the batch numbered `last_batch`.
@@ -72,10 +59,12 @@ impl Reader {
 
     /// `notes` are from before the chunks were sealed.
     fn visit_held(&mut self, notes: Vec<Note>, mut visit: impl FnMut(Spooled<'_>)) {
-        for lease in &self.held {
-            // SAFETY: the chunk is Sealed or its owner is gone, so nobody writes to it.
-            let chunk = unsafe { &*self.spool.chunk(lease.index) };
-            let mut decoder = Decoder::new(&chunk[..lease.used.min(CHUNK_BYTES)], self.spool.strings());
+        for &Unread { lease, from, .. } in &self.held {
+            // SAFETY: these bytes are committed, so nobody writes to them until we have freed the chunk.
+            let chunk = unsafe {
+                std::slice::from_raw_parts(self.spool.chunk(lease.index).cast(), lease.used.min(CHUNK_BYTES))
+            };
+            let mut decoder = Decoder::new(chunk, self.spool.strings()).after(from);
             while !decoder.is_done() {
                 match decoder.record() {
                     Some(Record::Event(thread, at, event)) => visit(Spooled::Event(thread, at, event)),

@@ -4,6 +4,8 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::Interned;
+
 /// Room for the kernels of a large model. Further texts go into the chunks, as any other does.
 pub const TABLE_BYTES: usize = 512 << 10;
 const LONGEST_TEXT_BYTES: usize = TABLE_BYTES / 32;
@@ -41,9 +43,9 @@ impl<'a> StringTable<'a> {
 
     /// Where `text` stands, if it came from [`Self::add`]. It reads neither the text nor the table.
     #[inline(always)]
-    pub fn offset_of(self, text: &[u8]) -> Option<u32> {
+    pub fn place_of(self, text: &[u8]) -> Option<Interned> {
         let offset = text.as_ptr().addr().wrapping_sub(self.0.addr());
-        (offset < TABLE_BYTES).then_some(offset as u32)
+        (offset < TABLE_BYTES).then_some(Interned { len: text.len() as u32, offset: offset as u32 })
     }
 
     #[inline]

@@ -138,7 +138,7 @@ fn a_full_spool_drops_counts_and_marks_the_gap() {
     for serial in 0..300_000 {
         pop(&producer, THREAD, serial);
     }
-    let kept = times(|visit| _ = reader.drain(1, visit));
+    let kept = times(|visit| reader.drain(1, visit));
     assert!(kept.iter().copied().eq(0..300_000 - reader.spool().dropped()));
     assert!(reader.spool().dropped() > 0);
 
@@ -161,7 +161,7 @@ fn a_gap_is_seen_though_its_thread_makes_no_further_event() {
         if has_died {
             reader.salvage(0, visit)
         } else {
-            _ = reader.drain(1, visit)
+            reader.drain(1, visit)
         }
         assert_eq!(gaps.iter().position(|&is_gap| is_gap), Some(gaps.len() - 1));
     }
@@ -174,8 +174,14 @@ fn racing_threads_lose_nothing_uncounted_and_keep_their_order() {
     let mut read = 0;
     std::thread::scope(|scope| {
         let producer = &producer;
-        let threads =
-            [0, 1, 2, 3].map(|id| scope.spawn(move || (1..=200_000).for_each(|n| pop(producer, ThreadId(id), n))));
+        let threads = [0, 1, 2, 3].map(|id| {
+            scope.spawn(move || {
+                if id % 2 == 0 {
+                    producer.keep_chunks();
+                }
+                (1..=200_000).for_each(|n| pop(producer, ThreadId(id), n));
+            })
+        });
         let mut finished = false;
         while !finished {
             finished = threads.iter().all(|thread| thread.is_finished());
@@ -195,21 +201,79 @@ fn dead_threads_give_their_chunks_back() {
     let (producer, mut reader) = ends(Spool::anonymous().unwrap());
     for serial in 0..1000 {
         std::thread::scope(|scope| _ = scope.spawn(|| pop(&producer, THREAD, serial)));
-        assert_eq!(times(|visit| _ = reader.drain(1, visit)), [serial]);
+        assert_eq!(times(|visit| reader.drain(1, visit)), [serial]);
+    }
+}
+
+#[test]
+fn threads_that_keep_their_chunks_leave_room_for_the_others() {
+    let (producer, mut reader) = ends(Spool::anonymous().unwrap());
+    for gives_up in [true, false] {
+        for serial in 0..500 {
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    producer.keep_chunks();
+                    pop(&producer, THREAD, serial);
+                    if gives_up {
+                        producer.give_up_chunk();
+                    }
+                });
+            });
+            assert_eq!(times(|visit| reader.drain(1, visit)), [serial]);
+        }
+        assert_eq!(reader.spool().states().seal().iter().filter(|unread| unread.from > 0).count() > 0, !gives_up);
+    }
+}
+
+#[test]
+fn known_calls_read_as_any_other_whether_or_not_the_chunk_is_kept() {
+    for keeps in [false, true] {
+        let (producer, mut reader) = ends(Spool::anonymous().unwrap());
+        if keeps {
+            producer.keep_chunks();
+        }
+        let name = producer.place_of(producer.intern(b"memset").unwrap()).unwrap();
+        let (class, queue, bytes) = (CallClass::Memset, Queue { device: 1, stream: 7 }, Some(9));
+        let work = ExpectedOps::Unsampled(Unsampled::Memset);
+        for round in 0..20 {
+            let mut expected = Vec::new();
+            for number in round * 100..round * 100 + 100 {
+                let (at, correlation) = (Timestamp(number), CorrelationId(number));
+                let result = ApiReturn { correlation, status: ApiStatus::Success, work };
+                let mark = HostEvent::Mark(Label::new(b"between"));
+                let kernel = Interned::default();
+                producer.append_known_call(THREAD, at, KnownCall { name, class, correlation, kernel, queue, bytes });
+                producer.append(THREAD, at, &mark);
+                producer.append_return(THREAD, at, result);
+                let call = ApiCall { name: b"memset", class, correlation, kernel: b"", queue: Some(queue), bytes };
+                let events = [HostEvent::Enter(call), mark, HostEvent::Exit(result)];
+                expected.extend(events.map(|event| Spooled::Event(THREAD, at, event)));
+            }
+            let mut expected = expected.into_iter();
+            reader.drain(round, |item| assert_eq!(Some(item), expected.next()));
+            assert_eq!(expected.len(), 0);
+        }
     }
 }
 
 #[test]
 fn salvage_repeats_a_batch_only_if_it_never_reached_the_file() {
-    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
-    let path = folder.path().join("spool");
-    let (producer, mut reader) = ends(Spool::create(&path).unwrap());
-    pop(&producer, THREAD, 1);
-    reader.drain(7, |_| {});
-    pop(&producer, THREAD, 2);
-    let salvage = |last_batch| times(|visit| ends(Spool::open(&path).unwrap()).1.salvage(last_batch, visit));
-    assert_eq!(salvage(6), [1, 2]);
-    assert_eq!(salvage(7), [2]);
+    for keeps in [false, true] {
+        let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+        let path = folder.path().join("spool");
+        let (producer, mut reader) = ends(Spool::create(&path).unwrap());
+        if keeps {
+            producer.keep_chunks();
+        }
+        for batch in [6, 7] {
+            pop(&producer, THREAD, batch);
+            reader.drain(batch, |_| {});
+        }
+        pop(&producer, THREAD, 8);
+        let salvage = |last_batch| times(|visit| ends(Spool::open(&path).unwrap()).1.salvage(last_batch, visit));
+        assert_eq!(salvage(6), [7, 8]);
+        assert_eq!(salvage(7), [8]);
+    }
 }
 
 #[test]

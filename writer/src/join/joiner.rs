@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use gputrace_core::spool::{ControlBlock, Drained};
+use gputrace_core::spool::ControlBlock;
 use gputrace_core::{
     Args, Category, Config, CorrelationId, Detail, EndMarker, Error, LossReason, OpenSlice, Queue, Sample, Slice,
     StreamProgress, Text, ThreadId, Timestamp, Track,
@@ -21,9 +21,6 @@ use super::threads::Threads;
 use super::unfinished;
 use super::windows::Windows;
 use crate::names::Names;
-
-/// How many rounds an operation waits for a launch that a descheduled thread is still writing.
-const MAX_ROUNDS_HELD: u32 = 20;
 
 pub struct Joiner {
     pub out: Output,
@@ -50,8 +47,6 @@ pub struct Joiner {
     pub(super) kernel_names: Names,
     /// The range names let through, and how many may be.
     pub(super) string_cap: Option<(HashSet<Text>, u64)>,
-    held: Vec<Slice>,
-    rounds_held: u32,
     /// The recording's end. Other threads may go on launching while we wait for the work before it.
     pub(super) cutoff: Option<Timestamp>,
     pub(super) takes_calls: bool,
@@ -80,8 +75,6 @@ impl Joiner {
             names: Names::plain(),
             kernel_names: Names::demangling(),
             string_cap: config.max_strings.map(|most| (HashSet::default(), most)),
-            held: Vec::new(),
-            rounds_held: 0,
             cutoff: None,
             takes_calls: true,
             first_after_cutoff: PerSpace::default(),
@@ -101,14 +94,8 @@ impl Joiner {
     }
 
     /// Call after [`Self::add_host`] for all that was committed before these were delivered.
-    pub fn add_ops(&mut self, ops: &mut Vec<Slice>, drained: Drained) {
+    pub fn add_ops(&mut self, ops: &mut Vec<Slice>) {
         self.threads.apply_foreign_ends(&mut self.out);
-        let may_hold = drained == Drained::Most && self.rounds_held < MAX_ROUNDS_HELD;
-        ops.append(&mut self.held);
-        if may_hold {
-            self.held.extend(ops.extract_if(.., |op| self.launches.launched_at(op).is_none()));
-        }
-        self.rounds_held = if self.held.is_empty() { 0 } else { self.rounds_held + 1 };
         if !self.first_after_cutoff.is_empty() {
             ops.retain(|op| !self.is_after_cutoff(op) || self.launches.launched_at(op).is_some());
         }
@@ -258,7 +245,7 @@ impl Joiner {
 
     /// Writes out whatever is still open. Returns the joiner's part of the end marker.
     pub fn finish(&mut self, at: Timestamp, settled_at: Timestamp) -> EndMarker {
-        self.add_ops(&mut Vec::new(), Drained::All);
+        self.add_ops(&mut Vec::new());
         // After a fault, work that finished comes back without times too.
         let sure_until = if self.fault.is_some() { Timestamp(0) } else { settled_at };
         let timed = self.launches.finish(&mut self.out);

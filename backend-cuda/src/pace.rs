@@ -1,0 +1,79 @@
+//! How fast a launch-bound program launches. A sample takes its thread some 15 µs, so such a program gets fewer.
+
+use gputrace_core::{CorrelationId, Sampling, Timestamp};
+
+/// Between samples, on average, unless that would make them more than [`MAX_THINNING`] times rarer.
+const SAMPLE_GAP_NS: f64 = 8e6;
+const MAX_THINNING: f64 = 4.0;
+/// A stretch of fewer calls says little.
+const LEAST_CALLS: u64 = 256;
+const STEP: f64 = 1.1;
+
+pub struct Pace {
+    sampling: Sampling,
+    sampled_at: Option<Timestamp>,
+    /// The call and the time of the sample that began the stretch.
+    stretch: (CorrelationId, Timestamp),
+    /// It follows the median stretch, so that pauses do not count.
+    thinning: f64,
+    busy_time: Timestamp,
+}
+
+impl Pace {
+    pub fn new(sampling: Sampling) -> Self {
+        Self { sampling, sampled_at: None, stretch: Default::default(), thinning: 1.0, busy_time: Timestamp(1) }
+    }
+
+    /// Call for each sample. Returns the time on a clock that leaves out a fast program's pauses: otherwise all its
+    /// kernels would seem rare after each.
+    pub fn note_sample(&mut self, call: CorrelationId, now: Timestamp, is_gpu_behind: bool) -> Timestamp {
+        let Some(last_at) = self.sampled_at.replace(now) else {
+            self.stretch = (call, now);
+            return self.busy_time;
+        };
+        let longest_ns = if self.thinning > 1.0 { 4 * SAMPLE_GAP_NS as u64 } else { u64::MAX };
+        self.busy_time = self.busy_time.plus(now.since(last_at).min(longest_ns));
+
+        let calls = call.0.saturating_sub(self.stretch.0.0);
+        if calls >= LEAST_CALLS && self.sampling.thins_out {
+            let gap_ns = now.since(self.stretch.1) as f64 / calls as f64 * f64::from(self.one_in());
+            // While the GPU is behind, the host has time to spare.
+            let factor = if gap_ns < SAMPLE_GAP_NS && !is_gpu_behind { STEP } else { 1.0 / STEP };
+            self.thinning = (self.thinning * factor).clamp(1.0, MAX_THINNING);
+            self.stretch = (call, now);
+        }
+        self.busy_time
+    }
+
+    pub fn one_in(&self) -> u32 {
+        (f64::from(self.sampling.one_in) * self.thinning) as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// After 500 samples of a program that pauses for a second after every tenth.
+    fn settled(sampling: Sampling, call_ns: u64, is_gpu_behind: bool) -> (u32, u64) {
+        let mut pace = Pace::new(sampling);
+        let (mut call, mut now, mut busy_time) = (0, 0, Timestamp(0));
+        for sample in 1..=500 {
+            call += u64::from(pace.one_in());
+            now += u64::from(pace.one_in()) * call_ns + if sample % 10 == 0 { 1_000_000_000 } else { 0 };
+            busy_time = pace.note_sample(CorrelationId(call), Timestamp(now), is_gpu_behind);
+        }
+        (pace.one_in(), busy_time.0 / 1_000_000_000)
+    }
+
+    #[test]
+    fn only_a_fast_program_that_its_gpu_keeps_up_with_gets_fewer_samples() {
+        let usual = Sampling::default();
+        let (one_in, busy_seconds) = settled(usual, 25_000, false);
+        assert!((260..390).contains(&one_in) && busy_seconds < 7, "{one_in} {busy_seconds}");
+        assert!((460..=512).contains(&settled(usual, 2_000, false).0));
+        assert_eq!(settled(usual, 25_000, true), (128, 51));
+        assert_eq!(settled(usual, 100_000, false).0, 128);
+        assert_eq!(settled(Sampling::one_in(128), 25_000, false).0, 128);
+    }
+}
