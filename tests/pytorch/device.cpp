@@ -29,6 +29,8 @@ extern "C" void allocate(int block, int mebibytes) {
   c10::reportMemoryUsageToProfiler(reinterpret_cast<void*>(block), bytes, allocated, reserved, GPU);
 }
 
+extern "C" void reserve(int mebibytes) { reserved = size_t(mebibytes) << 20; }
+
 extern "C" void fail(int mebibytes) {
   c10::reportOutOfMemoryToProfiler(int64_t{mebibytes} << 20, allocated, reserved, GPU);
 }

@@ -78,6 +78,11 @@ marked("emitted", nested)
 torch.autograd._disable_profiler()
 marked("unusual", unusual)
 marked("twice", twice)
+# The peak is one of many quick reports, and reserves nothing anew.
+device.reserve(200)
+for size in [*range(1, 50), 101, *range(1, 50)]:
+    device.allocate(2, size)
+    device.allocate(2, -size)
 # A forked worker has the callbacks too.
 assert len(list(torch.utils.data.DataLoader([1, 2], num_workers=1, multiprocessing_context="fork"))) == 2
 

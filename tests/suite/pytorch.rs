@@ -94,7 +94,10 @@ fn ranges_are_torch_profilers_and_come_once_beside_it_and_emit_nvtx() {
         assert_eq!(names(&unusual), ["first", "second", "third"]);
         unusual.sort_by_key(|range| range.end.unwrap());
         assert_eq!(names(&unusual), ["first", "third", "second"]);
-        let by_range = sandbox.report(TRACE)["by_range"].clone();
+        let report = sandbox.report(TRACE);
+        let device = &report["devices"][0];
+        assert_eq!([&device["peak_allocated_bytes"], &device["peak_reserved_bytes"]], [101 * MIB, 200 * MIB]);
+        let by_range = report["by_range"].clone();
         assert!(
             columns(&by_range, &["name", "count", "gpu_ops"]).as_array().unwrap().contains(&json!(["inner", 4, 4]))
         );

@@ -42,7 +42,7 @@ impl<'a, M: Memory> Chain<'a, M> {
     }
 
     /// The next link, without its stack address.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&self) -> Option<Link> {
         let Self { layout, memory, frame, .. } = *self;
         if frame == 0 {

@@ -29,7 +29,7 @@ pub struct Code<'a, M> {
 
 impl<M: Memory> Code<'_, M> {
     /// Differs from that of an earlier object at the same address, unless both would give the same frames.
-    #[inline]
+    #[inline(always)]
     pub fn identity(&self) -> u64 {
         let layout = self.layout;
         let version = if layout.minor >= 12 { self.number(layout.code_version) } else { 0 };
