@@ -61,8 +61,10 @@ impl Api {
     /// Zero if there is none.
     #[inline]
     pub fn context(&self) -> Handle {
-        // SAFETY: the pointer is writable.
-        query(|context| unsafe { (self.current_context)(context) }).unwrap_or(0)
+        let mut context = 0;
+        // SAFETY: the pointer is writable. A call that fails leaves it alone.
+        unsafe { (self.current_context)(&mut context) };
+        context
     }
 
     /// Runs `body` with a live `context` current, unless the driver refuses that.

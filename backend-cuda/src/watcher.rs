@@ -98,7 +98,7 @@ impl Watcher {
 
     #[inline(always)]
     pub fn stream_key(&self, handle: Handle) -> StreamKey {
-        (handle, if handle <= STREAM_PER_THREAD { self.api.context() } else { 0 })
+        (handle, if handle > STREAM_PER_THREAD { 0 } else { self.api.context() })
     }
 
     pub fn timer<'a>(&'a self, stream: &'a Stream) -> Timer<'a> {

@@ -111,10 +111,18 @@ EXPORT(cuMemHostAlloc, void** memory, size_t bytes, unsigned) {
 
 EXPORT(cuMemHostGetDevicePointer_v2, CUdeviceptr* address, void* memory, unsigned) { return *address = CUdeviceptr(memory), CUDA_SUCCESS; }
 
-// Device memory has small addresses.
+static std::atomic<CUdeviceptr> freed;
+
+EXPORT(cuMemFree_v2, CUdeviceptr address) { return freed = address, CUDA_SUCCESS; }
+
+EXPORT(cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t bytes, CUstream stream) {
+  return run(stream, {CUPTI_ACTIVITY_KIND_MEMCPY, nullptr, bytes});
+}
+
+// Device memory has small addresses, until it is freed.
 EXPORT(cuPointerGetAttributes, unsigned count, CUpointer_attribute* which, unsigned** values, CUdeviceptr address) {
   std::lock_guard guard(timeline::lock);
-  unsigned type = address < 1 << 16 ? CU_MEMORYTYPE_DEVICE : pinned.count(address) ? CU_MEMORYTYPE_HOST : 0;
+  unsigned type = address < 1 << 24 && (!freed || address != freed) ? CU_MEMORYTYPE_DEVICE : pinned.count(address) ? CU_MEMORYTYPE_HOST : 0;
   for (unsigned i = 0; i < count; i++) *values[i] = which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE ? type : 0;
   return CUDA_SUCCESS;
 }

@@ -80,6 +80,20 @@ static void calls() {
     REQUIRE(CU(cuLaunchKernel)(quick, 0, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr) == CUDA_ERROR_INVALID_VALUE);
 }
 
+// Each loop is long enough to take the hot path.
+static void repeats() {
+  static char pageable[1];
+  CUfunction kernel = load("quick", 2000);
+  CUstream streams[] = {new_stream(), nullptr};
+  for (int i = 0; i < 3000; i++) {
+    if (i == 2000) CU(cuMemFree)(1 << 22);
+    CU(cuMemcpyAsync)(256, 1 << 22, 1024 + i % 2, streams[i % 2]);
+    CU(cuMemcpyAsync)(CUdeviceptr(pageable), 256, 1024, nullptr);
+    CU(cuMemsetD32Async)(256, 0, 256 + i % 2, nullptr);
+    REQUIRE(CU(cuLaunchKernel)(kernel, 64 + i % 2, 2, 1, 256, 1, 1, 0, streams[i % 2], nullptr, nullptr) == CUDA_SUCCESS);
+  }
+}
+
 // Two on each GPU with streams of their own, two on their default streams, and two that share one.
 static void threads() {
   std::vector<std::thread> all;
@@ -159,6 +173,7 @@ int main(int, char** arguments) {
   CU(cuInit)(0);
   std::map<std::string, std::function<void()>> scenarios = {
       {"calls", calls},
+      {"repeats", repeats},
       {"threads", threads},
       {"beside-a-capture", beside_a_capture},
       {"contexts", contexts},

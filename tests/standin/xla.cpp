@@ -25,6 +25,7 @@ static void launch(const char* title, nvtxStringHandle_t code, CUfunction kernel
 int main() {
   static CUfunc_st product = {"gemm", 1000}, fusion = {"loop_fusion", 3000};
   domain = nvtxDomainCreateA("TSL");
+  if (!domain) return cuInit(0), puts("no tool"), 0;
   nvtxPayloadSchemaEntry_t entry = {0, NVTX_PAYLOAD_ENTRY_TYPE_NVTX_REGISTERED_STRING_HANDLE, "Called HLO"};
   nvtxPayloadSchemaAttr_t layout = {NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_TYPE | NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_ENTRIES |
                                     NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_NUM_ENTRIES};

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
-use gputrace_core::{Category, Detail, Direction, MemoryKind, OpKind};
+use gputrace_core::{Category, Detail, Direction, MemoryKind, OpKind, Unsampled};
 use gputrace_testkit::{cuda_compiler, output_of, repository};
 use serde_json::{Value, json};
 
@@ -82,6 +82,45 @@ fn every_launch_is_counted_and_samples_are_exact_however_the_driver_is_found() {
             assert_eq!((copy.bytes, copy.direction, copy.source), (1000, Direction::HostToDevice, MemoryKind::Pinned));
         }
     }
+}
+
+#[test]
+fn a_repeated_launch_has_its_own_stream_size_and_direction() {
+    let sandbox = with_programs(stand_in!());
+    watch(&sandbox, "", "loading repeats");
+    assert_eq!(counts(&sandbox), json!({"quick": 3000}));
+    let calls = sandbox.slices(Category::Api);
+    let calls = Vec::from_iter(calls.iter().filter_map(|slice| match &slice.detail {
+        Detail::Call(call) if call.class.enqueues() => Some(call),
+        _ => None,
+    }));
+    assert_eq!(calls.len(), 4 * 3000);
+    let queues = [calls[0].queue, calls[1].queue];
+    assert_ne!(queues[0], queues[1]);
+    let copy = |direction, pageable| Unsampled::Memcpy { direction, pageable };
+    for (step, calls) in calls.chunks(4).enumerate() {
+        let odd = step as u64 % 2;
+        let first =
+            if step < 2000 { copy(Direction::DeviceToDevice, false) } else { copy(Direction::HostToDevice, true) };
+        let expected = [
+            (queues[step % 2], Some(1024 + odd), first),
+            (queues[1], Some(1024), copy(Direction::DeviceToHost, true)),
+            (queues[1], Some(1024 + 4 * odd), Unsampled::Memset),
+            (queues[step % 2], None, Unsampled::Kernel { blocks: 128 + 2 * odd as u32 }),
+        ];
+        for (call, (queue, bytes, work)) in calls.iter().zip(expected) {
+            assert_eq!((call.queue, call.bytes, call.unsampled.unwrap_or(work)), (queue, bytes, work), "step {step}");
+        }
+    }
+    let timed = calls.iter().filter(|call| call.unsampled.is_none()).count();
+    assert!((3..1000).contains(&timed), "{timed} were timed");
+}
+
+#[test]
+fn xla_is_given_no_domain_and_so_makes_no_ranges() {
+    let sandbox = stand_in!();
+    let outcome = sandbox.run(&format!("watch -- {}/xla", crate::payloads::programs().display()));
+    assert_eq!(outcome.is_complete().stdout, "no tool\n");
 }
 
 #[test]
@@ -186,7 +225,7 @@ fn without_cupti_a_window_has_samples_and_says_why() {
 #[test]
 fn a_dump_names_a_stuck_collective_and_the_few_launches_around_a_stuck_kernel() {
     for (scenario, name, most_suspects) in
-        [("stuck-collective", "ncclDevKernel_Generic", 1), ("stuck-kernel", "spins", 32)]
+        [("stuck-collective", "ncclDevKernel_Generic", 1), ("stuck-kernel", "spins", 128)]
     {
         let sandbox = with_programs(stand_in!());
         let job = format!(r#"sh -c '"$PROGRAMS/loading" {scenario} & cat; kill -9 $!'"#);

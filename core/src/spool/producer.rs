@@ -1,7 +1,7 @@
 //! The program's side of the spool: no lock, no allocation, and no system call but a rare wake-up.
 #![allow(unsafe_code)]
 
-use std::cell::{RefCell, RefMut};
+use std::cell::RefCell;
 use std::hint::cold_path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -39,16 +39,12 @@ impl Cursor {
     }
 }
 
-/// `None` if a signal handler has interrupted another use of it.
+/// It is already borrowed only if a signal handler has interrupted another use.
 #[inline(always)]
-fn cursor() -> Option<RefMut<'static, Cursor>> {
+fn cursor() -> &'static RefCell<Cursor> {
     thread_local!(static CURSOR: RefCell<Cursor> = const { RefCell::new(Cursor::new(0)) });
-    // SAFETY: it has no destructor, so it lasts as long as this thread, and the guard cannot leave the thread.
-    let cursor = unsafe { &*CURSOR.with(std::ptr::from_ref) }.try_borrow_mut();
-    if cursor.is_err() {
-        cold_path();
-    }
-    cursor.ok()
+    // SAFETY: it has no destructor, so it lasts as long as this thread, and the reference cannot leave the thread.
+    unsafe { &*CURSOR.with(std::ptr::from_ref) }
 }
 
 /// It changes nothing, but spares the checks of the index.
@@ -129,7 +125,13 @@ impl Producer {
     /// As [`Self::append`], but only in the process that made the producer. It is quickest if the thread keeps its chunks.
     #[inline(always)]
     pub fn append_known_call(&self, thread: ThreadId, at: Timestamp, call: KnownCall) {
-        if self.append_to_kept_chunk(|encoder| encoder.known_call(thread, at, call)).is_none() {
+        if self
+            .append_to_kept_chunk(
+                #[inline(always)]
+                |encoder| encoder.known_call(thread, at, call),
+            )
+            .is_none()
+        {
             self.append_known_call_anywhere(thread, at, &{ call });
         }
     }
@@ -137,7 +139,13 @@ impl Producer {
     /// The same for the return from a call that succeeded.
     #[inline(always)]
     pub fn append_return(&self, thread: ThreadId, at: Timestamp, result: ApiReturn<'static>) {
-        if self.append_to_kept_chunk(|encoder| encoder.event(thread, at, &HostEvent::Exit(result))).is_none() {
+        if self
+            .append_to_kept_chunk(
+                #[inline(always)]
+                |encoder| encoder.event(thread, at, &HostEvent::Exit(result)),
+            )
+            .is_none()
+        {
             self.append_anywhere(thread, at, &HostEvent::Exit(result));
         }
     }
@@ -145,7 +153,10 @@ impl Producer {
     /// For a record of at most [`MAX_FIXED_BYTES`], in which the compiler then checks no bounds.
     #[inline(always)]
     fn append_to_kept_chunk(&self, encode: impl FnOnce(&mut Encoder<'_>) -> Option<()>) -> Option<()> {
-        let mut cursor = cursor()?;
+        let Ok(mut cursor) = cursor().try_borrow_mut() else {
+            cold_path();
+            return None;
+        };
         let Cursor { producer, lease: Some(held), dropped_last: false, keeps: true, hints, .. } = &mut *cursor else {
             cold_path();
             return None;
@@ -181,7 +192,10 @@ impl Producer {
     /// which it can do because the event is a copy that nothing else sees.
     #[inline(always)]
     fn append_to_own_chunk(&self, thread: ThreadId, at: Timestamp, event: HostEvent<'_>) -> Option<()> {
-        let mut cursor = cursor()?;
+        let Ok(mut cursor) = cursor().try_borrow_mut() else {
+            cold_path();
+            return None;
+        };
         let Cursor { producer, lease: Some(held), dropped_last: false, keeps, hints, .. } = &mut *cursor else {
             cold_path();
             return None;
@@ -230,7 +244,7 @@ impl Producer {
 
     /// `None` in a forked child, and if a signal handler has interrupted another use of the cursor.
     fn with_own_cursor<T>(&self, body: impl FnOnce(&mut Cursor) -> T) -> Option<T> {
-        let mut cursor = cursor().filter(|_| self.generation == guest::generation())?;
+        let mut cursor = cursor().try_borrow_mut().ok().filter(|_| self.generation == guest::generation())?;
         if cursor.producer != self.id {
             *cursor = Cursor::new(self.id);
         }
