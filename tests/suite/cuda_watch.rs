@@ -120,7 +120,7 @@ fn a_repeated_launch_has_its_own_stream_size_and_direction() {
 fn xla_is_given_no_domain_and_so_makes_no_ranges() {
     let sandbox = stand_in!();
     let outcome = sandbox.run(&format!("watch -- {}/xla", crate::payloads::programs().display()));
-    assert_eq!(outcome.is_complete().stdout, "no tool\n");
+    assert_eq!(outcome.exits(0).stdout, "no tool\n");
 }
 
 #[test]
