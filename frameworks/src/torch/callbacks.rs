@@ -1,6 +1,6 @@
 //! The functions that PyTorch calls, and what they record into.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
@@ -11,7 +11,7 @@ use gputrace_process::guest::{self, ProcessLocal};
 use gputrace_process::loaded::{self, Maps};
 
 use super::allocator::{self, Allocator, Report};
-use super::discovery::{MAIN_LIBRARY, PYTHON_LIBRARY};
+use super::discovery::{CORE_LIBRARY, MAIN_LIBRARY, PYTHON_LIBRARY};
 use super::layout::{SCOPE_BACKWARD, SCOPE_OPERATOR, SCOPE_USER};
 use super::meter;
 use super::operators::Operators;
@@ -55,6 +55,8 @@ impl Recording {
             }
             let report = if self.allocator.follows_blocks() { report_block as *const _ } else { report_usage as _ };
             imports.extend([(sys::REPORT_USAGE, report), (sys::REPORT_FAILURE, report_failure as _)]);
+            // SAFETY: each has the signature of its symbol, and does that one's job too.
+            unsafe { redirect_for_later_libraries(CORE_LIBRARY, &imports) };
         }
         if joins_ranges {
             imports.push((sys::CONSTRUCT, construct::<true, false> as _));
@@ -88,19 +90,32 @@ impl Recording {
 /// For the library that defines it, and for those that are loaded later. False in a build that binds its own calls
 /// when it is linked.
 fn redirect_constructor() -> bool {
-    let maps = &Maps::default();
-    let ours = construct::<true, false> as *const c_void;
+    let maps = Maps::default();
+    let ours = [(sys::CONSTRUCT, construct::<true, false> as *const c_void)];
     let mut is_redirected = false;
     loaded::for_each_relocated(&mut |object| {
         // SAFETY: ours has the constructor's signature, and does its job too.
-        unsafe {
-            if object.path().ends_with(MAIN_LIBRARY) && object.redirect_own_calls(&[(sys::CONSTRUCT, ours)], maps) > 0 {
-                object.redirect_functions(&|name| (name == sys::CONSTRUCT).then_some(ours as usize), maps);
-                is_redirected = true;
-            }
+        is_redirected |=
+            object.path().ends_with(MAIN_LIBRARY) && unsafe { object.redirect_own_calls(&ours, &maps) } > 0;
+    });
+    if is_redirected {
+        // SAFETY: as above.
+        unsafe { redirect_for_later_libraries(MAIN_LIBRARY, &ours) };
+    }
+    is_redirected
+}
+
+/// # Safety
+/// Each replacement has the signature of its symbol in that library, and does its job.
+unsafe fn redirect_for_later_libraries(library: &str, replacements: &[(&CStr, *const c_void)]) {
+    let maps = Maps::default();
+    let ours = |name: &CStr| replacements.iter().find(|(symbol, _)| *symbol == name).map(|&(_, ours)| ours as usize);
+    loaded::for_each_relocated(&mut |object| {
+        if object.path().ends_with(library) {
+            // SAFETY: by the caller's promise.
+            unsafe { object.redirect_functions(&ours, &maps) };
         }
     });
-    is_redirected
 }
 
 #[inline]

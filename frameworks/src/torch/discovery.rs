@@ -11,6 +11,7 @@ use super::layout::{Layout, MINORS};
 use super::sys::{Library, WITH_OLD_STRINGS};
 
 pub const PYTHON_LIBRARY: &str = "libtorch_python.so";
+pub const CORE_LIBRARY: &str = "libc10.so";
 pub const MAIN_LIBRARY: &str = "libtorch_cpu.so";
 
 /// `None` if there is none. It waits until another thread has finished loading it.
