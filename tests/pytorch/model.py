@@ -65,7 +65,8 @@ with torch.autograd.profiler.profile(record_shapes=True, use_kineto=True) as pro
 profiler.export_chrome_trace("profiler.json")
 
 device.allocate(1, 1000)  # weights
-for step in range(12):
+# Enough for growth to show even if two thirds of them are taken for start-up.
+for step in range(32):
     with record_function("step"):
         device.allocate(2, 300)  # activations
         device.allocate(10 + step, 100)  # leak

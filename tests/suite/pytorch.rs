@@ -109,7 +109,7 @@ fn a_model_has_its_shapes_modules_lines_and_memory() {
     for_each_recording("--stacks all --shapes", "model.py", |sandbox, outcome| {
         let kernels = in_order(sandbox, Category::Kernel);
         let theirs: Vec<Value> = serde_json::from_str(&outcome.stdout).unwrap();
-        assert!(theirs.len() > 100 && kernels.len() == theirs.len() + 12);
+        assert!(theirs.len() > 100 && kernels.len() == theirs.len() + 32);
         for (kernel, theirs) in kernels.iter().zip(&theirs) {
             let list = |name| serde_json::from_str::<Value>(text(kernel, name)).unwrap();
             assert_eq!(json!([text(kernel, "operator"), list("shapes"), list("dtypes")]), *theirs);
@@ -152,14 +152,14 @@ fn modules_and_lines(sandbox: &Sandbox, kernels: &[Slice]) {
 
 fn memory(sandbox: &Sandbox) {
     let report = sandbox.report(&format!("{TRACE} --step step"));
-    assert_eq!(report["steps"][0]["count"], 12);
+    assert_eq!(report["steps"][0]["count"], 32);
     let device = &report["devices"][0];
-    assert_eq!([&device["peak_allocated_bytes"], &device["peak_reserved_bytes"]], [2500 * MIB, 2502 * MIB]);
+    assert_eq!([&device["peak_allocated_bytes"], &device["peak_reserved_bytes"]], [4500 * MIB, 4502 * MIB]);
     let held =
         |held: &[(u64, &str)]| Value::from_iter(held.iter().map(|&(size, name)| json!([size * MIB, line(name)])));
     let found = |index: usize| columns(&report["memory_holders"][index]["lines"], &["bytes", "line"]);
-    assert_eq!(found(0), held(&[(1200, "leak"), (1000, "weights"), (300, "activations")]));
-    assert_eq!(found(1), held(&[(1200, "leak"), (1000, "weights")]));
+    assert_eq!(found(0), held(&[(3200, "leak"), (1000, "weights"), (300, "activations")]));
+    assert_eq!(found(1), held(&[(3200, "leak"), (1000, "weights")]));
     for (kind, words, name) in
         [("memory_growth", "by 100 MiB a step", "leak"), ("out_of_memory", "of 1.00 TiB", "failure")]
     {
