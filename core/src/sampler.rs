@@ -71,6 +71,8 @@ struct History {
 }
 
 pub struct Sampler {
+    /// As it was asked for, and as it is now.
+    usual_one_in: u32,
     one_in: AtomicU32,
     seed: u64,
     /// A key's tag and its period, or zero. Keys that share a slot only share their rate.
@@ -87,8 +89,10 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn new(sampling: Sampling, seed: u64) -> Self {
+        let one_in = sampling.one_in.clamp(1, MAX_PERIOD);
         Self {
-            one_in: sampling.one_in.clamp(1, MAX_PERIOD).into(),
+            usual_one_in: one_in,
+            one_in: one_in.into(),
             seed: digest([seed]),
             periods: (0..SLOTS).map(|_| AtomicU32::new(0)).collect(),
             histories: (0..SLOTS).map(|_| History::default()).collect(),
@@ -169,7 +173,7 @@ impl Sampler {
         (None, self.one_in.load(Relaxed))
     }
 
-    /// A new kind's period doubles with each sample, and a rare one's shrinks.
+    /// A new kind's period doubles with each sample, or grows faster while samples are thinned out. A rare one's shrinks.
     #[cold]
     fn adapt(&self, key: SampleKey, slot: usize, period: u32, now: Timestamp) {
         if key.is_replay {
@@ -183,7 +187,8 @@ impl Sampler {
             last => now.since(Timestamp(last)),
         };
         let rare_gap_ns = RARE_GAP_NS.max(self.kinds.load(Relaxed) * RARE_GAP_FOR_EACH_KIND_NS);
-        let wanted = (u64::from(period).saturating_mul(rare_gap_ns) / gap_ns.max(rare_gap_ns / 2)) as u32;
+        let growth = (2 * self.one_in.load(Relaxed) / self.usual_one_in).max(2);
+        let wanted = (u64::from(period).saturating_mul(rare_gap_ns) / gap_ns.max(rare_gap_ns / u64::from(growth))) as u32;
         self.periods[slot].store(key.tag() | wanted.clamp(1, self.steady_period(key, slot)), Relaxed);
     }
 
