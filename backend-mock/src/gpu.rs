@@ -161,7 +161,7 @@ impl MockGpu {
 
         let entered = self.time(thread);
         if let Some(sinks) = sinks {
-            sinks.hook.enter(thread.id, entered, &call);
+            gputrace_frameworks::enter_call(sinks, thread.id, entered, call);
         }
         thread.now = entered.plus(cost_ns);
         let outcome = body(thread, id, entered);
@@ -172,7 +172,7 @@ impl MockGpu {
         };
         let result = ApiReturn { correlation: call.correlation, status, work: outcome.unwrap_or(ExpectedOps::NONE) };
         if let Some(sinks) = sinks {
-            sinks.hook.exit(thread.id, exited, &result);
+            gputrace_frameworks::exit_call(sinks, thread.id, exited, result);
         }
 
         let mut state = self.state();

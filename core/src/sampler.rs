@@ -188,7 +188,8 @@ impl Sampler {
         };
         let rare_gap_ns = RARE_GAP_NS.max(self.kinds.load(Relaxed) * RARE_GAP_FOR_EACH_KIND_NS);
         let growth = (2 * self.one_in.load(Relaxed) / self.usual_one_in).max(2);
-        let wanted = (u64::from(period).saturating_mul(rare_gap_ns) / gap_ns.max(rare_gap_ns / u64::from(growth))) as u32;
+        let wanted =
+            (u64::from(period).saturating_mul(rare_gap_ns) / gap_ns.max(rare_gap_ns / u64::from(growth))) as u32;
         self.periods[slot].store(key.tag() | wanted.clamp(1, self.steady_period(key, slot)), Relaxed);
     }
 

@@ -270,7 +270,7 @@ impl HipTracer {
         }
         let name = spec.name().as_bytes();
         let call = ApiCall { name, class: spec.class(), correlation, kernel, queue, bytes: spec.bytes(words) };
-        self.runtime.sinks().hook.enter(ThreadId::current(), at, &call);
+        gputrace_frameworks::enter_call(self.runtime.sinks(), ThreadId::current(), at, call);
     }
 
     #[inline]
@@ -290,7 +290,7 @@ impl HipTracer {
             Some(progress) if status == ApiStatus::Success => progress.expected_ops(),
             _ => ExpectedOps::NONE,
         };
-        sinks.hook.exit(ThreadId::current(), at, &ApiReturn { correlation, status, work });
+        gputrace_frameworks::exit_call(sinks, ThreadId::current(), at, ApiReturn { correlation, status, work });
     }
 
     /// `None` unless the graph tracker needs to see this call now.

@@ -16,6 +16,7 @@ use gputrace_core::{
     GraphNode, KernelShape, OpKind, Process, Queue, SampleKey, Sampler, Sampling, Sinks, StreamProgress, ThreadId,
     Unsampled,
 };
+use gputrace_frameworks::{enter_call, exit_call};
 use gputrace_writer::PartFile;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -93,7 +94,7 @@ impl Recording {
     }
 }
 
-/// Two events for each launch, through the product's own hook.
+/// Two events for each launch, as every backend reports them.
 fn launch(sinks: &Sinks, launches: std::ops::Range<u64>, work: ExpectedOps) -> Duration {
     let began = Instant::now();
     for id in launches {
@@ -107,9 +108,9 @@ fn launch(sinks: &Sinks, launches: std::ops::Range<u64>, work: ExpectedOps) -> D
             queue: Some(QUEUE),
             bytes: None,
         };
-        sinks.hook.enter(ThreadId::current(), sinks.clock.now(), &call);
+        enter_call(sinks, ThreadId::current(), sinks.clock.now(), call);
         let result = ApiReturn { correlation, status: ApiStatus::Success, work };
-        sinks.hook.exit(ThreadId::current(), sinks.clock.now(), &result);
+        exit_call(sinks, ThreadId::current(), sinks.clock.now(), result);
     }
     began.elapsed()
 }
