@@ -13,8 +13,17 @@ pub struct Writer(pub Vec<u8>);
 impl Writer {
     #[inline(always)]
     pub fn uint(&mut self, field: u32, value: u64) {
-        self.tag(field, VARINT);
-        self.varint(value);
+        let tag = u64::from(field) << 3 | VARINT;
+        if tag >= 0x80 {
+            self.varint(tag);
+            self.varint(value);
+        } else if value < 0x80 {
+            // Each append waits for the length that the last one stored, so the usual field takes only one.
+            self.0.extend_from_slice(&[tag as u8, value as u8]);
+        } else {
+            let (bytes, len) = long_varint(value);
+            self.append(bytes << 8 | u128::from(tag), len + 1);
+        }
     }
 
     #[inline]
@@ -39,8 +48,13 @@ impl Writer {
     /// Returns what [`Self::close_message`] takes.
     #[inline(always)]
     pub fn open_message(&mut self, field: u32) -> usize {
-        self.tag(field, BYTES);
-        self.0.push(0);
+        match u64::from(field) << 3 | BYTES {
+            tag @ ..0x80 => self.0.extend_from_slice(&[tag as u8, 0]),
+            tag => {
+                let (bytes, len) = long_varint(tag);
+                self.append(bytes, len + 1);
+            }
+        }
         self.0.len()
     }
 
@@ -66,26 +80,36 @@ impl Writer {
 
     #[inline(always)]
     fn varint(&mut self, value: u64) {
-        if value < 0x80 { self.0.push(value as u8) } else { self.long_varint(value) }
+        if value < 0x80 {
+            self.0.push(value as u8);
+        } else {
+            let (bytes, len) = long_varint(value);
+            self.append(bytes, len);
+        }
     }
 
-    /// Spreads 56 bits over a word and stores it whole, which is far cheaper than a loop of bytes.
-    #[inline]
-    fn long_varint(&mut self, value: u64) {
-        let word = value & 0x0fff_ffff | (value & 0x00ff_ffff_f000_0000) << 4;
-        let word = word & 0x0000_3fff_0000_3fff | (word & 0x0fff_c000_0fff_c000) << 2;
-        let word = word & 0x007f_007f_007f_007f | (word & 0x3f80_3f80_3f80_3f80) << 1;
-        if value >> 56 != 0 {
-            // The ninth byte's top bit is both the value's last, and the sign that a tenth follows.
-            let [a, b, c, d, e, f, g, h] = (word | CONTINUES).to_le_bytes();
-            self.0.extend_from_slice(&[a, b, c, d, e, f, g, h, (value >> 56) as u8, 1]);
-            self.0.truncate(self.0.len() - usize::from(value >> 63 == 0));
-            return;
-        }
-        let unused_bytes = word.leading_zeros() as usize / 8;
-        self.0.extend_from_slice(&(word | CONTINUES >> 8 >> (8 * unused_bytes)).to_le_bytes());
-        self.0.truncate(self.0.len() - unused_bytes);
+    /// The lowest `len` bytes. Storing all of them is far cheaper than a loop.
+    #[inline(always)]
+    fn append(&mut self, bytes: u128, len: usize) {
+        let end = self.0.len() + len;
+        self.0.extend_from_slice(&bytes.to_le_bytes());
+        self.0.truncate(end);
     }
+}
+
+/// The bytes of a value from 128 on, lowest first, and how many they are.
+#[inline(always)]
+fn long_varint(value: u64) -> (u128, usize) {
+    let word = value & 0x0fff_ffff | (value & 0x00ff_ffff_f000_0000) << 4;
+    let word = word & 0x0000_3fff_0000_3fff | (word & 0x0fff_c000_0fff_c000) << 2;
+    let word = word & 0x007f_007f_007f_007f | (word & 0x3f80_3f80_3f80_3f80) << 1;
+    if value >> 56 != 0 {
+        // The ninth byte's top bit is both the value's last, and the sign that a tenth follows.
+        let rest = value >> 56 | (value >> 63) << 8;
+        return (u128::from(rest) << 64 | u128::from(word | CONTINUES), 9 + (value >> 63) as usize);
+    }
+    let unused_bytes = word.leading_zeros() as usize / 8;
+    ((word | CONTINUES >> 8 >> (8 * unused_bytes)).into(), 8 - unused_bytes)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -226,11 +226,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let millions = |times, events| 1000.0 / median_ns(times, events);
     let kernels = millions(launches, LAUNCHES);
     println!(
-        "writer, launches:    {:.1} million events a second, which make {:.1} million slices",
+        "writer, launches:    {:.2} million events a second, which make {:.1} million slices",
         3.0 * kernels,
         2.0 * kernels
     );
-    println!("writer, graph nodes: {:.1} million events a second", millions(graphs, LAUNCHES));
+    println!("writer, graph nodes: {:.2} million events a second", millions(graphs, LAUNCHES));
     let unsampled_ns = median_ns(unsampled, LAUNCHES);
     println!(
         "writer, a launch that is not timed: {unsampled_ns:.0} ns, x{:.2} of a timed one",

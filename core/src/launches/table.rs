@@ -1,10 +1,10 @@
 //! Counts each launch's operations against what its calls announced, and says when the launch is over.
 
+use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::hash::{BuildHasherDefault, Hasher};
 
-use foldhash::HashMap;
-
-use crate::{CorrelationId, ExpectedOps};
+use crate::{CorrelationId, ExpectedOps, digest};
 
 /// The calls that share a correlation, such as a runtime call and the driver call inside it.
 pub struct Launch<T> {
@@ -65,7 +65,29 @@ impl<T> Launch<T> {
 }
 
 /// The launches of one process that may still have work. Where a method ends a launch, it gives its value to `retire`.
-pub struct LaunchTable<T>(HashMap<CorrelationId, Launch<T>>);
+pub struct LaunchTable<T>(HashMap<CorrelationId, Launch<T>, BuildHasherDefault<InRuns>>);
+
+/// Hashes an id so that its neighbours land beside it, where the processor has already fetched the table.
+#[derive(Default)]
+struct InRuns(u64);
+
+impl Hasher for InRuns {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = digest(bytes.iter().map(|&byte| byte.into()));
+    }
+
+    /// The table takes a place from the low bits, and a tag from the top ones.
+    #[inline]
+    fn write_u64(&mut self, id: u64) {
+        let place_in_run = id % 8;
+        self.0 = digest([id / 8]).wrapping_add(place_in_run) ^ place_in_run << 61;
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
 
 impl<T> Default for LaunchTable<T> {
     fn default() -> Self {
