@@ -8,6 +8,7 @@
 
 mod codec;
 mod control_block;
+mod decoder;
 mod gap_notes;
 mod known_call;
 mod packed_work;

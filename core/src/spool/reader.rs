@@ -4,7 +4,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::codec::{Decoder, MAX_RECORD_BYTES, Record};
+use super::codec::MAX_RECORD_BYTES;
+use super::decoder::{Decoder, Record};
 use super::gap_notes::Note;
 use super::protocol::Unread;
 use super::{CHUNK_BYTES, Spool};

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::codec::Decoder;
+use super::decoder::Decoder;
 use super::*;
 use crate::*;
 
