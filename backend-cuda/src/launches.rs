@@ -69,8 +69,17 @@ impl<'a> Launch<'a> {
                 (site.skips, site.weight) = sampler.plan(key, launch);
                 weight
             }
-            None => sampler.choose(key, launch, self.entered.at)?,
+            None => {
+                // The same kind may have a site too, so it goes by the same clock.
+                let weight = sampler.choose(key, launch, Timestamp(self.watcher.busy_time.load(Relaxed)))?;
+                self.keep_pace();
+                weight
+            }
         };
+        self.chosen(key, weight, method)
+    }
+
+    fn chosen(&self, key: SampleKey, weight: u32, method: Method) -> Option<Choice> {
         self.is_alone.then_some((method, Some((key, weight))))
     }
 
@@ -79,6 +88,7 @@ impl<'a> Launch<'a> {
         let busy_time =
             pace.note_sample(self.entered.correlation, self.entered.at, self.stream.is_behind.load(Relaxed));
         self.watcher.sampler.set_one_in(pace.one_in());
+        self.watcher.busy_time.store(busy_time.0, Relaxed);
         busy_time
     }
 
@@ -228,11 +238,9 @@ pub fn replay(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
     } else if is_first {
         None
     } else {
-        launch.sample(
-            None,
-            SampleKey::replay(graph.number),
-            if graph.is_long() { Method::Unheld } else { Method::Held },
-        )
+        let key = SampleKey::replay(graph.number);
+        let weight = watcher.sampler.choose(key, launch.entered.correlation, launch.entered.at);
+        weight.and_then(|weight| launch.chosen(key, weight, if graph.is_long() { Method::Unheld } else { Method::Held }))
     };
     let needs_markers = is_first || graph.is_long();
     if choice.is_none() && needs_markers {

@@ -37,6 +37,8 @@ pub struct Watcher {
     pub registry: Registry,
     pub sampler: Sampler,
     pub pace: Mutex<Pace>,
+    /// The pace's, as of the last sample.
+    pub busy_time: AtomicU64,
     pub kernels: Kernels,
     pub graphs: Graphs,
     /// What waits for the writer.
@@ -70,6 +72,7 @@ impl Watcher {
             sinks,
             sampler: Sampler::new(sampling, ProcessKey::random().0),
             pace: Mutex::new(Pace::new(sampling)),
+            busy_time: AtomicU64::new(1),
             registry: Registry::new(api, driver, lasting),
             kernels: Kernels::new(api, &*lasting.collector),
             graphs: Graphs::default(),

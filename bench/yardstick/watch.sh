@@ -1,8 +1,9 @@
 #!/bin/bash
 # Races `gputrace watch` and the event floor on five workloads, with 8 processes for each contender; about ten minutes
 # on an NVIDIA GPU with 80 GB, the CUDA toolkit, PyTorch, transformers and JAX. The figure to read is "in total".
-# usage: watch.sh GPUTRACE
-# ONLY=train,decode,graphed,jax,heavy,start picks workloads. RACE_LOG=FILE keeps the times for pool.py.
+# usage: watch.sh GPUTRACE ['NAME=COMMAND PREFIX' ...]
+# ONLY=train,decode,graphed,jax,heavy,start picks workloads. LENGTH=60s is each race's.
+# RACE_LOG=FILE keeps the times for pool.py.
 set -u
 here=$(cd "$(dirname "$0")" && pwd)
 build=$(mktemp -d)
@@ -10,12 +11,13 @@ trap 'rm -rf "$build"' EXIT
 cuda=$(dirname "$(dirname "$(readlink -f "$(command -v nvcc)")")")
 g++ -O2 -std=gnu++17 -shared -fPIC "$here/event_floor.cpp" -I"$cuda/include" -o "$build/event_floor.so" || exit
 watch="${1:?give the path of gputrace} watch -o $build/%p.pftrace --"
+contenders=("floor=LD_PRELOAD=$build/event_floor.so" "watch=$watch" "${@:2}")
 
 race() { # NAME COPIES WORKLOAD
   [[ ${ONLY:-$1} == *$1* ]] || return 0
   echo "== $1"
-  MEAN=1 RACE_NAME=$1 RACE_COPIES=$2 timeout 330 python3 "$here/race.py" 60s "untraced=$3" \
-    "floor=LD_PRELOAD=$build/event_floor.so $3" "watch=$watch $3"
+  MEAN=1 RACE_NAME=$1 RACE_COPIES=$2 timeout 330 python3 "$here/race.py" "${LENGTH:-60s}" "untraced=$3" \
+    "${contenders[@]/%/ $3}"
 }
 
 nvidia-smi -L
