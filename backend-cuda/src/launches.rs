@@ -240,7 +240,8 @@ pub fn replay(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
     } else {
         let key = SampleKey::replay(graph.number);
         let weight = watcher.sampler.choose(key, launch.entered.correlation, launch.entered.at);
-        weight.and_then(|weight| launch.chosen(key, weight, if graph.is_long() { Method::Unheld } else { Method::Held }))
+        weight
+            .and_then(|weight| launch.chosen(key, weight, if graph.is_long() { Method::Unheld } else { Method::Held }))
     };
     let needs_markers = is_first || graph.is_long();
     if choice.is_none() && needs_markers {
