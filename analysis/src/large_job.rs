@@ -17,6 +17,8 @@ const MOST_EVENTS: usize = 16_000_000;
 const PROCESSES_IN_FOCUS: usize = 16;
 /// Or up to so many, for slow ranks and those that their gain depends on.
 const MOST_IN_FOCUS: usize = 64;
+/// Those of the worst slow rank may have this many.
+const MOST_NEEDED_EVENTS: usize = 2 * MOST_EVENTS;
 
 pub struct LargeJob {
     /// The range that is a step.
@@ -90,8 +92,7 @@ impl Trace {
                 }
             }
             awaited.add_to(&mut ranks, MOST_IN_FOCUS);
-            let captures = ranks.iter().flat_map(|&rank| job.rank(rank).captures.keys());
-            let places = HashSet::from_iter(captures.filter_map(|&key| self.place_of(key)).take(MOST_IN_FOCUS));
+            let places = self.first_places_of(&ranks);
             let is_needed = chosen.is_empty() && !job.chains.stragglers.is_empty();
             if !is_needed && !self.fit_in_focus(&places) {
                 break;
@@ -107,6 +108,21 @@ impl Trace {
             }
         }
         chosen
+    }
+
+    /// As many of the ranks' processes as may ever be in memory together.
+    fn first_places_of(&self, ranks: &[u32]) -> HashSet<usize> {
+        let captures = ranks.iter().flat_map(|&rank| self.job.rank(rank).captures.keys());
+        let mut places = HashSet::default();
+        let mut all_events = 0;
+        for place in captures.filter_map(|&key| self.place_of(key)).take(MOST_IN_FOCUS) {
+            all_events += events(&self.processes[place].timeline);
+            if places.len() >= FEW_PROCESSES && all_events > MOST_NEEDED_EVENTS {
+                break;
+            }
+            places.insert(place);
+        }
+        places
     }
 
     fn fit_in_focus(&self, places: &HashSet<usize>) -> bool {

@@ -124,6 +124,19 @@ fn with_a_member_absent_the_bandwidth_is_only_a_bound() {
     sandbox.run("report job/[0-2].pftrace --by collective").prints("≤ ").prints("≥ ").prints("one of them may be slow");
 }
 
+/// The slow rank's extra kernels would give it a sample of its own, and the hosts' clocks are many steps apart.
+#[test]
+fn in_a_job_too_long_to_replay_whole_the_ranks_are_replayed_over_the_same_steps() {
+    let gain_ns = |steps| {
+        let planted = ParallelJob { steps, kernels: 100, ..job([1, 8, 1], 1, Some((5, Slowness::MoreKernels))) };
+        let first = record(&planted).report("job")["findings"][0].clone();
+        assert_eq!([&first["kind"], &first["rank"]], [&json!("slow_rank"), &json!(5)], "{steps} steps");
+        first["gain_ns"].as_f64().unwrap()
+    };
+    let share = gain_ns(100) / gain_ns(12);
+    assert!((0.9..1.1).contains(&share), "{share}");
+}
+
 #[test]
 fn in_a_job_too_large_to_replay_whole_the_slow_ranks_gain_is_still_right() {
     let shapes = [[6, 2, 3], [2, 18, 1], [3, 3, 4], [18, 1, 2], [1, 9, 4]];

@@ -3,6 +3,7 @@
 mod awaited;
 mod by_time;
 mod calls;
+mod clocks;
 mod communicators;
 mod group_facts;
 mod leads;

@@ -8,7 +8,7 @@ use gputrace_core::{CallClass, Category, Direction, ThreadId};
 use super::graph::{Graph, NodeId};
 use super::host_events::{self, Event, Lanes, WAKE_UP_NS};
 use super::model::{Arrival, Checkpoint, HostGap, Model, Run, Wait, WaitKind};
-use super::sample::{self, Stretch};
+use super::sample::Stretch;
 use super::streams::{Delays, Launch, Placed, Streams};
 use crate::host_activity::HostActivity;
 use crate::stats;
@@ -23,10 +23,9 @@ const FULL_QUEUE: Range<usize> = 960..1_056;
 const LAUNCH_NS: u64 = 5_000;
 
 /// `None` if there is nothing to replay, or the trace does not show why the GPU waited.
-pub fn build(process: &ProcessTrace, index: usize, most_ops: usize) -> Option<Model<'_>> {
+pub fn build<'a>(process: &'a ProcessTrace, index: usize, stretches: &[Stretch]) -> Option<Model<'a>> {
     let timeline = &process.timeline;
-    let stretches = sample::choose(process, most_ops);
-    let ops = ops_in(timeline, &stretches)?;
+    let ops = ops_in(timeline, stretches)?;
     let lanes = Lanes::new(timeline, &ops);
     let delays = Delays::measure(timeline, &ops);
     let mut model = Model {

@@ -2,10 +2,10 @@
 
 use foldhash::HashSet;
 
-use super::builder;
 use super::graph::{Cuts, NodeId};
 use super::joins::Joins;
 use super::model::Model;
+use super::{builder, sample};
 use crate::trace::{ProcessTrace, Trace};
 
 /// About so many operations are replayed, however long the trace.
@@ -58,8 +58,11 @@ impl<'a> Job<'a> {
             let size = |process: &ProcessTrace| process.timeline.ops.len();
             let most = candidates.clone().map(|(_, process)| size(process)).max().unwrap_or(0);
             let chosen = Vec::from_iter(candidates.filter(|(_, one)| has_steps || size(one) * MINOR_PROCESS >= most));
-            for &(index, process) in &chosen {
-                models.extend(builder::build(process, index, MOST_OPS / chosen.len()));
+            let processes = Vec::from_iter(chosen.iter().map(|&(_, process)| process));
+            for ((index, process), stretches) in
+                chosen.into_iter().zip(sample::choose(&trace.job, &processes, MOST_OPS))
+            {
+                models.extend(builder::build(process, index, &stretches));
             }
         }
         let joins = Joins::new(trace, &mut models);

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use crate::job::Job;
 use crate::trace::ProcessTrace;
 use crate::{sorting, stats};
 
@@ -23,17 +24,54 @@ pub struct Stretch {
     pub steps: f64,
 }
 
-/// In order. Those that touch are replayed as one series.
-pub fn choose(process: &ProcessTrace, most_ops: usize) -> Vec<Stretch> {
+/// For each process, in order. Those that touch are replayed as one series.
+///
+/// Ranks are only replayed together where they have the same collectives, so they follow the busiest one's sample.
+pub fn choose(job: &Job, processes: &[&ProcessTrace], most_ops: usize) -> Vec<Vec<Stretch>> {
+    let rank_of = |process: &ProcessTrace| {
+        job.ranks.iter().position(|rank| rank.captures.contains_key(&process.info.process.key))
+    };
+    let mut chosen = Vec::from_iter(processes.iter().map(|process| steady_stretches(process)));
+    let mut open = Vec::from_iter(0..processes.len());
+    sorting::by_key(&mut open, |&index| processes[index].timeline.ops.len());
+    while let Some(leader) = open.pop() {
+        let ops_in_each = processes[leader].timeline.ops.len().div_ceil(chosen[leader].len().max(1)).max(1);
+        let room = (most_ops / processes.len() / ops_in_each).max(STEPS_FOR_LEAD_IN);
+        if chosen[leader].len() <= room {
+            continue;
+        }
+        chosen[leader] = sample(&chosen[leader], room);
+        let Some(clocks) = rank_of(processes[leader]).map(|rank| job.clocks_ahead_of(rank)) else { continue };
+        open.retain(|&index| {
+            let ahead_ns = rank_of(processes[index]).and_then(|rank| clocks[rank]);
+            let Some(same) = ahead_ns.and_then(|ns| at_the_same_times(&chosen[index], &chosen[leader], ns)) else {
+                return true;
+            };
+            chosen[index] = same;
+            false
+        });
+    }
+    chosen
+}
+
+/// Those of `all` whose middles lie in the sample, with its weights. `None` if none that counts does.
+fn at_the_same_times(all: &[Stretch], sample: &[Stretch], ahead_ns: i64) -> Option<Vec<Stretch>> {
+    let same = Vec::from_iter(all.iter().filter_map(|own| {
+        let middle = own.start.midpoint(own.end).wrapping_sub(ahead_ns as u64);
+        let other = sample.get(sample.partition_point(|other| other.end <= middle))?;
+        (other.start <= middle).then_some(Stretch { weight: own.weight * other.weight, ..*own })
+    }));
+    same.iter().any(|stretch| stretch.weight > 0.0).then_some(same)
+}
+
+fn steady_stretches(process: &ProcessTrace) -> Vec<Stretch> {
     let mut all = in_pieces(process, whole(process));
     if process.steps.is_some() {
         for series in all.chunk_by_mut(|a, b| a.end == b.start).filter(|series| series.len() >= STEPS_FOR_LEAD_IN) {
             series[0].weight = 0.0;
         }
     }
-    let ops_in_each = process.timeline.ops.len().div_ceil(all.len().max(1)).max(1);
-    let room = (most_ops / ops_in_each).max(STEPS_FOR_LEAD_IN);
-    if all.len() <= room { all } else { sample(&all, room) }
+    all
 }
 
 /// The steady steps, or if there are none the times in which work was timed.
