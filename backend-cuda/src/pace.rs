@@ -8,6 +8,8 @@ const MAX_THINNING: f64 = 4.0;
 /// A stretch of fewer calls says little.
 const LEAST_CALLS: u64 = 256;
 const STEP: f64 = 1.1;
+/// A longer gap between samples is a pause.
+const PAUSE_NS: u64 = 4 * SAMPLE_GAP_NS as u64;
 
 pub struct Pace {
     sampling: Sampling,
@@ -16,12 +18,20 @@ pub struct Pace {
     stretch: (CorrelationId, Timestamp),
     /// It follows the median stretch, so that pauses do not count.
     thinning: f64,
+    has_just_paused: bool,
     busy_time: Timestamp,
 }
 
 impl Pace {
     pub fn new(sampling: Sampling) -> Self {
-        Self { sampling, sampled_at: None, stretch: Default::default(), thinning: 1.0, busy_time: Timestamp(1) }
+        Self {
+            sampling,
+            sampled_at: None,
+            stretch: Default::default(),
+            thinning: 1.0,
+            has_just_paused: false,
+            busy_time: Timestamp(1),
+        }
     }
 
     /// Call for each sample. Returns the time on a clock that leaves out a fast program's pauses: otherwise all its
@@ -31,7 +41,12 @@ impl Pace {
             self.stretch = (call, now);
             return self.busy_time;
         };
-        let longest_ns = if self.thinning > 1.0 { 4 * SAMPLE_GAP_NS as u64 } else { u64::MAX };
+        let is_pause = now.since(last_at) > PAUSE_NS;
+        if std::mem::replace(&mut self.has_just_paused, is_pause) && is_pause {
+            // Two in a row: the program is no longer fast.
+            self.thinning = 1.0;
+        }
+        let longest_ns = if self.thinning > 1.0 { PAUSE_NS } else { u64::MAX };
         self.busy_time = self.busy_time.plus(now.since(last_at).min(longest_ns));
 
         let calls = call.0.saturating_sub(self.stretch.0.0);
@@ -75,5 +90,19 @@ mod tests {
         assert_eq!(settled(usual, 25_000, true), (128, 51));
         assert_eq!(settled(usual, 100_000, false).0, 128);
         assert_eq!(settled(Sampling::one_in(128), 25_000, false).0, 128);
+    }
+
+    #[test]
+    fn a_program_that_slows_down_has_the_usual_rate_and_clock_from_its_second_sample() {
+        let mut pace = Pace::new(Sampling::default());
+        for sample in 1..=100 {
+            pace.note_sample(CorrelationId(512 * sample), Timestamp(1_000_000 * sample), false);
+        }
+        let after = [1, 2].map(|minute| {
+            let now = Timestamp(minute * 60_000_000_000);
+            let busy_time = pace.note_sample(CorrelationId(512 * (100 + minute)), now, false);
+            (pace.one_in(), busy_time.0 / 1_000_000_000)
+        });
+        assert_eq!(after, [(465, 0), (128, 60)]);
     }
 }
