@@ -26,6 +26,7 @@ pub fn follow(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>, c
         Change::BeginCapture => begin_capture(watcher, thread, call),
         Change::EndCapture => end_capture(watcher, thread, call),
         Change::DestroyStream => destroy_stream(watcher, first),
+        Change::Unmap => watcher.registry.invalidate_sites(),
         Change::DestroyGraph => graphs.forget_graph(first),
         Change::CreateCondition => graphs.note_condition(call.handle(1)),
         Change::DestroyExecutable => graphs.forget_executable(first),

@@ -80,11 +80,12 @@ pub fn launch(call: &Call<'_>, form: Form) {
     require!(let Some(stream) = thread.streams.known(watcher.stream_key(call.meant_stream(request.stream))));
     let key = request.site(call, stream);
     thread.sites.prefetch(key);
-    // Before it is sure that they are needed, while the site is on its way.
-    let entered = watcher.stamp();
+    // Before it is sure to be needed, while the site is on its way.
+    let at = watcher.sinks.clock.now();
     require!(let Some(site) = thread.sites.get(key));
     require!(site.skips > 0);
     site.skips -= 1;
+    let entered = watcher.stamp(at);
 
     let (class, bytes, work) = match form {
         Form::Kernel | Form::KernelWithConfig => {

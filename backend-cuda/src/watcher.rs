@@ -126,16 +126,16 @@ impl Watcher {
         self.timer(stream).mark();
     }
 
-    /// For a call whose entry has yet to be recorded.
+    /// For a call whose entry is recorded next. A gap in the numbers would hide that a stuck kernel has started.
     #[inline(always)]
-    pub fn stamp(&self) -> Entered {
+    pub fn stamp(&self, at: Timestamp) -> Entered {
         let correlation = self.sinks.correlations.id(self.last_call.fetch_add(1, Relaxed) + 1);
-        Entered { correlation, at: self.sinks.clock.now(), thread: ThreadId::current() }
+        Entered { correlation, at, thread: ThreadId::current() }
     }
 
     pub fn enter(&'static self, call: &Call<'_>, kernel: &[u8], queue: Option<Queue>, bytes: Option<u64>) -> Entered {
         set_logged(true);
-        let entered = self.stamp();
+        let entered = self.stamp(self.sinks.clock.now());
         let correlation = entered.correlation;
         let name = call.wrapped.name(&*self.sinks.collector);
         let entry = ApiCall { name, class: call.spec().class, correlation, kernel, queue, bytes };

@@ -115,6 +115,8 @@ static std::atomic<CUdeviceptr> freed;
 
 EXPORT(cuMemFree_v2, CUdeviceptr address) { return freed = address, CUDA_SUCCESS; }
 
+EXPORT(cuMemUnmap, CUdeviceptr address, size_t) { return freed = address, CUDA_SUCCESS; }
+
 EXPORT(cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t bytes, CUstream stream) {
   return run(stream, {CUPTI_ACTIVITY_KIND_MEMCPY, nullptr, bytes});
 }

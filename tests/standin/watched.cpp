@@ -81,12 +81,12 @@ static void calls() {
 }
 
 // Each loop is long enough to take the hot path.
-static void repeats() {
+static void repeats(bool unmaps) {
   static char pageable[1];
   CUfunction kernel = load("quick", 2000);
   CUstream streams[] = {new_stream(), nullptr};
   for (int i = 0; i < 3000; i++) {
-    if (i == 2000) CU(cuMemFree)(1 << 22);
+    if (i == 2000) unmaps ? CU(cuMemUnmap)(1 << 22, 1 << 21) : CU(cuMemFree)(1 << 22);
     CU(cuMemcpyAsync)(256, 1 << 22, 1024 + i % 2, streams[i % 2]);
     CU(cuMemcpyAsync)(CUdeviceptr(pageable), 256, 1024, nullptr);
     CU(cuMemsetD32Async)(256, 0, 256 + i % 2, nullptr);
@@ -173,7 +173,8 @@ int main(int, char** arguments) {
   CU(cuInit)(0);
   std::map<std::string, std::function<void()>> scenarios = {
       {"calls", calls},
-      {"repeats", repeats},
+      {"repeats-and-frees", [] { repeats(false); }},
+      {"repeats-and-unmaps", [] { repeats(true); }},
       {"threads", threads},
       {"beside-a-capture", beside_a_capture},
       {"contexts", contexts},

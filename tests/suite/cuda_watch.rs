@@ -86,8 +86,13 @@ fn every_launch_is_counted_and_samples_are_exact_however_the_driver_is_found() {
 
 #[test]
 fn a_repeated_launch_has_its_own_stream_size_and_direction() {
+    check_repeats("repeats-and-frees");
+    check_repeats("repeats-and-unmaps");
+}
+
+fn check_repeats(scenario: &str) {
     let sandbox = with_programs(stand_in!());
-    watch(&sandbox, "", "loading repeats");
+    watch(&sandbox, "", &format!("loading {scenario}"));
     assert_eq!(counts(&sandbox), json!({"quick": 3000}));
     let calls = sandbox.slices(Category::Api);
     let calls = Vec::from_iter(calls.iter().filter_map(|slice| match &slice.detail {
@@ -95,6 +100,8 @@ fn a_repeated_launch_has_its_own_stream_size_and_direction() {
         _ => None,
     }));
     assert_eq!(calls.len(), 4 * 3000);
+    // A hang is placed by these numbers.
+    assert_eq!(calls[7999].correlation.0 - calls[0].correlation.0, 7999);
     let queues = [calls[0].queue, calls[1].queue];
     assert_ne!(queues[0], queues[1]);
     let copy = |direction, pageable| Unsampled::Memcpy { direction, pageable };

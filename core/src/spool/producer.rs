@@ -136,10 +136,12 @@ impl Producer {
         }
     }
 
-    /// The same for the return from a call that succeeded.
+    /// The same for the return from a call that succeeded, in which a signal's handler may have forked.
     #[inline(always)]
     pub fn append_return(&self, thread: ThreadId, at: Timestamp, result: ApiReturn<'static>) {
-        if self
+        if self.generation != guest::generation() {
+            cold_path();
+        } else if self
             .append_to_kept_chunk(
                 #[inline(always)]
                 |encoder| encoder.event(thread, at, &HostEvent::Exit(result)),
