@@ -8,7 +8,7 @@ use clap::{Args, value_parser};
 use gputrace_core::{CallSelection, Config, DumpCondition, Error, KindSelection, Sampling};
 
 use super::recording::library_path;
-use super::windows::{dump_condition, file_size, positive_time};
+use super::windows::{check_ranges, dump_condition, file_size, positive_time};
 
 #[derive(Args)]
 pub struct WatchArgs {
@@ -69,7 +69,7 @@ pub struct WatchArgs {
 
 impl WatchArgs {
     pub fn config(&self) -> Result<Config, Error> {
-        Ok(Config {
+        check_ranges(Config {
             calls: self.trace.clone().unwrap_or_default(),
             kinds: self.kinds.clone().unwrap_or_default(),
             sampling: Some(self.sample.map(Sampling::one_in).unwrap_or_default()),

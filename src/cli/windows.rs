@@ -75,15 +75,25 @@ impl WindowArgs {
     }
 
     pub fn apply(&self, config: Config) -> Result<Config, Error> {
-        let trigger = self.trigger();
-        let needs_ranges = matches!(trigger, Trigger::Range(_) | Trigger::Steps { .. })
-            || self.dump_on.iter().any(|condition| matches!(condition, DumpCondition::SlowRange(..)));
-        if needs_ranges && !config.calls.ranges() {
-            return Err(Error::new("an option names a range, and ranges are not recorded", "Leave range in --trace."));
-        }
-        let schedule = Schedule { trigger, delay: self.delay.unwrap_or_default(), duration: self.duration };
-        Ok(Config { schedule, ring: self.ring, dump_on: self.dump_on.clone(), max_bytes: self.max_size, ..config })
+        let schedule =
+            Schedule { trigger: self.trigger(), delay: self.delay.unwrap_or_default(), duration: self.duration };
+        check_ranges(Config {
+            schedule,
+            ring: self.ring,
+            dump_on: self.dump_on.clone(),
+            max_bytes: self.max_size,
+            ..config
+        })
     }
+}
+
+pub fn check_ranges(config: Config) -> Result<Config, Error> {
+    let needs_ranges = matches!(config.schedule.trigger, Trigger::Range(_) | Trigger::Steps { .. })
+        || config.dump_on.iter().any(|condition| matches!(condition, DumpCondition::SlowRange(..)));
+    if needs_ranges && !config.calls.ranges() {
+        return Err(Error::new("an option names a range, and ranges are not recorded", "Leave range in --trace."));
+    }
+    Ok(config)
 }
 
 pub fn positive_time(text: &str) -> Result<Duration, String> {

@@ -215,6 +215,10 @@ fn options_that_make_no_sense_are_refused() {
     for (options, message) in refusals {
         sandbox.run(&format!("record {options} -- touch started")).exits(2).says(message);
     }
+    sandbox
+        .run("watch --dump-on 'range:step>1s' --trace=-range -- touch started")
+        .exits(2)
+        .says("Leave range in --trace");
     assert!(sandbox.files().is_empty());
 }
 
