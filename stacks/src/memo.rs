@@ -66,26 +66,35 @@ impl StackMemo {
                 free = Some(key);
                 break;
             };
-            if unwinder.zip(trail.as_ref()).is_none_or(|(unwinder, trail)| unwinder.is_on(trail, here)) {
-                return *id;
+            let Some((unwinder, trail)) = unwinder.zip(trail.as_ref()) else { return *id };
+            if trail.has_the_words_at(here) {
+                if unwinder.has_the_libraries_of(trail) {
+                    return *id;
+                }
+                free = Some(key);
+                break;
             }
         }
-        let id = capturer.take_in(context);
-        if let Some(key) = free {
-            self.remember(capturer, key, id, here);
+        match free {
+            Some(key) => self.take_and_remember(capturer, context, key, here),
+            None => capturer.take_in(context),
         }
-        id
     }
 
     #[cold]
-    fn remember(&mut self, capturer: &Capturer, key: u64, id: StackId, here: Registers) {
-        let trail = capturer.unwinder().and_then(|unwinder| unwinder.trail(here));
+    fn take_and_remember(&mut self, capturer: &Capturer, context: Context<'_>, key: u64, here: Registers) -> StackId {
+        // Before and after: while another thread forks, a walk may find no frames.
+        let trail = || capturer.unwinder()?.trail(here);
+        let before = trail();
+        let id = capturer.take_in(context);
+        let trail = before.and_then(|_| trail());
         if trail.is_some() || capturer.unwinder().is_none() {
             if self.whole.len() == MAX_KNOWN {
                 self.whole.clear();
             }
             self.whole.insert(key, (id, trail));
         }
+        id
     }
 
     #[inline]

@@ -26,6 +26,19 @@ pub struct Trail {
     thread: PhantomData<*const ()>,
 }
 
+impl Trail {
+    /// With the same libraries, a walk from here would then find its frames. `from` is of the function that it began in.
+    #[inline]
+    pub fn has_the_words_at(&self, from: Registers) -> bool {
+        let is_same = |&entry: &u64| {
+            // SAFETY: the place was in this thread's stack above this very stack pointer.
+            let word = unsafe { (from.sp as *const usize).add((entry >> ADDRESS_BITS) as usize).read_volatile() };
+            word as u64 == entry & ((1 << ADDRESS_BITS) - 1)
+        };
+        self.sp == from.sp && self.fp.is_none_or(|fp| fp == from.fp) && self.entries.iter().all(is_same)
+    }
+}
+
 impl Unwinder {
     /// `None` for a stack that is very deep, or that does not end where its tables say.
     #[cold]
@@ -69,21 +82,10 @@ impl Unwinder {
         Some(Trail { sp: from.sp, fp: first_fp, entries, libraries: libraries.into(), thread: PhantomData })
     }
 
-    /// Whether a walk from here would find the trail's frames. `from` is of the function that it began in.
+    /// Ask only if the trail has its words: the thread is then inside each library whose inner ones are the same.
     #[inline]
-    pub fn is_on(&self, trail: &Trail, from: Registers) -> bool {
-        let is_same = |&entry: &u64| {
-            // SAFETY: the place was in this thread's stack above this very stack pointer.
-            let word = unsafe { (from.sp as *const usize).add((entry >> ADDRESS_BITS) as usize).read_volatile() };
-            word as u64 == entry & ((1 << ADDRESS_BITS) - 1)
-        };
-        // Each library is asked about only if the frames inside it are right, so the thread is in it.
-        let is_loaded =
-            |&(pc, version): &(usize, u64)| self.loader.region(pc).is_some_and(|now| now.version() == version);
-        trail.sp == from.sp
-            && trail.fp.is_none_or(|fp| fp == from.fp)
-            && trail.entries.iter().all(is_same)
-            && trail.libraries.iter().all(is_loaded)
+    pub fn has_the_libraries_of(&self, trail: &Trail) -> bool {
+        trail.libraries.iter().all(|&(pc, version)| self.loader.region(pc).is_some_and(|now| now.version() == version))
     }
 
     fn lasts(&self, frame: NativeFrame) -> bool {
