@@ -118,6 +118,7 @@ fn run(recorder: &mut Recorder, tracing: &Tracing, signals: &Signals, requested:
     let clock = tracing.sinks.clock;
     let flush_period = tracing.config.flush_period;
     let mut flush_due = Instant::now() + flush_period;
+    let mut readings_due = Instant::now();
     loop {
         let exiting = signals.exiting.load(Acquire);
         if guest::panicked() {
@@ -141,6 +142,10 @@ fn run(recorder: &mut Recorder, tracing: &Tracing, signals: &Signals, requested:
         if Instant::now() >= flush_due || recorder.control_block().flush_requested.swap(false, Relaxed) {
             flush_due = Instant::now() + flush_period;
             recorder.flush(clock.now());
+        } else if flush_period > LONGEST_SLEEP && Instant::now() >= readings_due {
+            // The allocator's readings would pile up, and those after a pause would be dated before it.
+            readings_due = Instant::now() + LONGEST_SLEEP;
+            tracing.torch.flush();
         }
         let has_more = recorder.round(clock.now());
         if !has_more {

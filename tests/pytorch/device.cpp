@@ -14,6 +14,11 @@ extern "C" void launch_in_operators(void (*function)()) {
   at::addGlobalCallback(at::RecordFunctionCallback(start).scopes({at::RecordScope::FUNCTION}));
 }
 
+extern "C" void observe_ranges(int observers) {
+  auto start = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> { return nullptr; };
+  while (observers--) at::addGlobalCallback(at::RecordFunctionCallback(start).scopes({at::RecordScope::USER_SCOPE}));
+}
+
 extern "C" bool is_followed() { return at::RecordFunction(at::RecordScope::USER_SCOPE).isActive(); }
 
 extern "C" bool has_callbacks() { return at::hasGlobalCallbacks(); }

@@ -8,7 +8,7 @@ use gputrace_testkit::{output_of, program, pytorch_releases, repository, tool};
 use serde_json::{Value, json};
 
 use crate::attribution::columns;
-use crate::sandbox::{Outcome, Sandbox, TRACE, names};
+use crate::sandbox::{Outcome, Sandbox, TRACE, batches_in, names};
 use crate::stacks::on_each_gpu;
 
 const MIB: u64 = 1 << 20;
@@ -29,9 +29,7 @@ fn for_each_recording(options: &str, script: &str, check: impl Fn(&Sandbox, Outc
                 format!(r#"LD_LIBRARY_PATH="$GPU" PYTHONDONTWRITEBYTECODE= PYTHONPATH={}"#, folder.display());
             let program = format!("{} -W ignore {}", python.display(), sources.join(script).display());
             let command = format!(r#"timeout 300 $ON {environment} {program} "$GPU/libgpu.so" {device}"#);
-            let outcome = sandbox.run(&format!("record {options} -- {command}"));
-            outcome.is_complete();
-            check(&sandbox, outcome);
+            check(&sandbox, sandbox.run(&format!("record {options} -- {command}")));
         }
     }
     Some(())
@@ -72,7 +70,7 @@ fn line(comment: &str) -> String {
 #[test]
 fn ranges_are_torch_profilers_and_come_once_beside_it_and_emit_nvtx() {
     for_each_recording("", "ranges.py", |sandbox, outcome| {
-        let theirs: Vec<String> = serde_json::from_str(&outcome.stdout).unwrap();
+        let theirs: Vec<String> = serde_json::from_str(&outcome.is_complete().stdout).unwrap();
         for start in ["outer", "enumerate(DataLoader)", "Torch-Compiled Region", "Optimizer.step"] {
             assert!(theirs.iter().any(|name| name.starts_with(start)), "{start} in {theirs:?}");
         }
@@ -105,10 +103,21 @@ fn ranges_are_torch_profilers_and_come_once_beside_it_and_emit_nvtx() {
 }
 
 #[test]
+fn a_long_flush_period_dates_no_allocation_early_and_a_range_with_no_room_for_us_is_a_loss() {
+    for_each_recording("--flush-period 1h", "edges.py", |sandbox, outcome| {
+        outcome.exits(0).says("INCOMPLETE").says("four other callbacks");
+        let ranges = sandbox.slices(Category::Range);
+        assert_eq!(names(&ranges), ["after the pause"]);
+        let mut readings = batches_in(&sandbox.path(TRACE)).into_iter().flat_map(|batch| batch.samples);
+        assert!(readings.find(|reading| reading.value == (100 * MIB) as f64).unwrap().at >= ranges[0].start);
+    });
+}
+
+#[test]
 fn a_model_has_its_shapes_modules_lines_and_memory() {
     for_each_recording("--stacks all --shapes", "model.py", |sandbox, outcome| {
         let kernels = in_order(sandbox, Category::Kernel);
-        let theirs: Vec<Value> = serde_json::from_str(&outcome.stdout).unwrap();
+        let theirs: Vec<Value> = serde_json::from_str(&outcome.is_complete().stdout).unwrap();
         assert!(theirs.len() > 100 && kernels.len() == theirs.len() + 32);
         for (kernel, theirs) in kernels.iter().zip(&theirs) {
             let list = |name| serde_json::from_str::<Value>(text(kernel, name)).unwrap();

@@ -4,9 +4,9 @@ use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use gputrace_core::{Sinks, pytorch};
+use gputrace_core::{Error, Notice, Sinks, pytorch};
 use gputrace_process::guest::{self, ProcessLocal};
 use gputrace_process::loaded::{self, Maps};
 
@@ -33,6 +33,7 @@ pub struct Recording {
     pub allocator: Allocator,
     /// `None` without `--stacks` or `--shapes`.
     pub operators: Option<Operators>,
+    pub has_lacked_room: AtomicBool,
 }
 
 impl Recording {
@@ -164,13 +165,26 @@ extern "C" fn end(function: RecordFunction, context: *mut c_void) {
 extern "C-unwind" fn construct<const RANGES: bool, const OPERATORS: bool>(function: RecordFunction, scope: u8) {
     let Some(torch) = LIBRARY.get() else { return };
     // SAFETY: the arguments are the constructor's.
-    unsafe {
+    let had_room = unsafe {
         match scope {
             SCOPE_USER if RANGES => torch.construct_observed(function, scope, Pair(start_range, end)),
             SCOPE_OPERATOR if OPERATORS => torch.construct_observed(function, scope, Pair(start_operator, end)),
-            _ => (torch.construct)(function, scope),
+            _ => return (torch.construct)(function, scope),
         }
+    };
+    if !had_room {
+        note_no_room();
     }
+}
+
+#[cold]
+fn note_no_room() {
+    guest::entry((), || {
+        if let Some(recording) = RECORDING.get().filter(|recording| !recording.has_lacked_room.swap(true, Relaxed)) {
+            let problem = "some of PyTorch's ranges are missing, because four other callbacks observe them";
+            recording.sinks.notify(Notice::failure(Error::new(problem, "Run with fewer profilers and observers.")));
+        }
+    });
 }
 
 extern "C-unwind" fn report_usage(address: usize, bytes: i64, allocated: usize, reserved: usize, device: Device) {

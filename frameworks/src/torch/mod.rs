@@ -125,6 +125,7 @@ impl Follower {
                 takes_memory: self.takes_memory,
                 allocator: Allocator::new(self.capturer.clone().map(Catalog::new).map(LineNames::new)),
                 operators: follows_operators.then(|| Operators::new(torch, self.capturer.clone(), self.takes_shapes)),
+                has_lacked_room: false.into(),
             }
         })
     }

@@ -122,25 +122,28 @@ impl Library {
         (self.add_callback)(Callback { start, end, probability: 1.0, scopes, needs_inputs, other_needs: [false; 5] });
     }
 
-    /// Does what the constructor for a scope does, with one more callback if there is room. It comes first, as a
-    /// global one would.
+    /// Does what the constructor for a scope does, with one more callback. It comes first, as a global one would.
+    /// False if there was no room for it.
     ///
     /// # Safety
     /// `function` is the memory that was given to that constructor.
     #[inline(never)]
-    pub unsafe fn construct_observed(&self, function: RecordFunction, scope: u8, pair: Pair) {
+    pub unsafe fn construct_observed(&self, function: RecordFunction, scope: u8, pair: Pair) -> bool {
         let mut place = MaybeUninit::<StepCallbacks>::uninit();
         let callbacks = place.as_mut_ptr();
         // SAFETY: the first call fills it in place. The last takes over anything that it owns.
         unsafe {
             (self.step_callbacks)(callbacks, scope);
-            if (self.is_enabled)() && (*callbacks).len < (*callbacks).capacity {
+            let is_enabled = (self.is_enabled)();
+            let lacks_room = is_enabled && (*callbacks).len == (*callbacks).capacity;
+            if is_enabled && !lacks_room {
                 let first = (*callbacks).pairs;
                 first.copy_to(first.add(1), (*callbacks).len as usize);
                 first.write(pair);
                 (*callbacks).len += 1;
             }
             (self.construct_with)(function, callbacks);
+            !lacks_room
         }
     }
 
