@@ -35,7 +35,7 @@ fn record_first(ranks: u32, job: &ParallelJob) -> Sandbox {
     let timetable = job.timetable();
     for rank in 0..ranks {
         let mut rig = rig(rank, job.ranks());
-        job.run(rank, &timetable, &*rig.gpu, &mut rig.thread, &mut || {});
+        job.run(rank, &timetable, &*rig.gpu, &mut rig.thread, &mut || while rig.recorder.round(rig.gpu.now()) {});
         sandbox.write(&format!("job/{rank}.pftrace"), std::fs::read(&rig.finish().trace).unwrap());
     }
     sandbox

@@ -105,7 +105,7 @@ fn ranges_are_torch_profilers_and_come_once_beside_it_and_emit_nvtx() {
 #[test]
 fn a_long_flush_period_dates_no_allocation_early_and_a_range_with_no_room_for_us_is_a_loss() {
     for_each_recording("--flush-period 1h", "edges.py", |sandbox, outcome| {
-        outcome.exits(0).says("INCOMPLETE").says("four other callbacks");
+        outcome.exits(0).says("INCOMPLETE").says("warning: some of PyTorch's ranges are missing");
         let ranges = sandbox.slices(Category::Range);
         assert_eq!(names(&ranges), ["after the pause"]);
         let mut readings = batches_in(&sandbox.path(TRACE)).into_iter().flat_map(|batch| batch.samples);

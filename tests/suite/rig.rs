@@ -19,7 +19,7 @@ pub struct Rig {
     pub thread: HostThread,
     pub tracing: Tracing,
     pub alarms: Receiver<Alarm>,
-    recorder: Recorder,
+    pub recorder: Recorder,
     folder: tempfile::TempDir,
 }
 
