@@ -115,7 +115,7 @@ def killed(name):
 
 
 def dumps_of(name):
-    dumps = [path for path in out.glob(f"watch-{name}?*.pftrace") if "dump" in path.name]
+    dumps = out.glob(f"watch-{name}.*dump*.pftrace")
     text = "".join(run(f"{gputrace} report {dump}").stdout for dump in sorted(dumps)[-1:])
     (out / f"watch-{name}-dump.txt").write_text(text)
     return text
