@@ -146,3 +146,11 @@ fn xlas_kernels_have_their_scopes_by_default_and_its_code_costs_no_events() {
     assert_eq!(rows, json!([["step/Net/costly", 300_000, 0], ["step/Net/Dense_0", 100_000, 100_000]]));
     sandbox.run(&format!("report {TRACE} --whole --by stack")).prints("costly");
 }
+
+/// Only then does XLA give its operations' names to JAX's own profiler.
+#[test]
+fn without_ranges_xla_finds_no_tool() {
+    let sandbox = stand_in!();
+    let outcome = sandbox.run(&format!("record --trace -range -- {}/xla", programs().display()));
+    assert_eq!(outcome.exits(0).stdout, "no tool\n");
+}
