@@ -34,7 +34,7 @@ fn dropped_buffers_count_once() {
 fn a_full_spool_loses_no_gpu_work_and_invents_no_range() {
     let mut rig = Rig::plain();
     rig.call(Call::Push(Name::new("its pop is lost")));
-    rig.launch(60_000);
+    rig.launch(90_000);
     rig.call(Call::Pop);
     rig.drain();
     rig.call(Call::Push(Name::new("after")));
@@ -44,7 +44,7 @@ fn a_full_spool_loses_no_gpu_work_and_invents_no_range() {
     let totals = &run.summary.totals;
     let [(LossReason::SpoolFull, dropped)] = lost(&run)[..] else { panic!("{totals:?}") };
     // A call is two events, and the last one to fit may have lost only its exit.
-    assert_eq!(((dropped - 1).div_ceil(2) + totals.calls, totals.gpu_ops), (60_002, 60_001));
+    assert_eq!(((dropped - 1).div_ceil(2) + totals.calls, totals.gpu_ops), (90_002, 90_001));
     for category in [Category::Range, Category::GpuRange] {
         assert_eq!(names(&slices_in(&run.trace, category)), ["after"]);
     }

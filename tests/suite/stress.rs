@@ -66,7 +66,7 @@ fn a_full_disk_costs_what_did_not_fit(gpu: Gpu, sandbox: &Sandbox) {
 }
 
 fn a_disk_that_does_not_answer_never_blocks_the_program(gpu: Gpu, sandbox: &Sandbox) {
-    const LAUNCHES: u64 = 80_000;
+    const LAUNCHES: u64 = 120_000;
     let Some(disk) = with_disk("slow") else { return };
     let program = format!("{disk} {}", gpu.scenario("flood", LAUNCHES));
     let recording = sandbox.write("broken", "").start("--trace launch --sync-before-stop", &program);

@@ -30,6 +30,7 @@ pub use reader::{Reader, Spooled};
 pub use region::Spool;
 
 const CHUNK_BYTES: usize = 16 << 10;
-const CHUNKS: usize = 256;
+/// Enough for four of HIP's queues to fill with launches while the writer has no processor.
+const CHUNKS: usize = 384;
 /// How many threads can say, between two of the writer's rounds, that they have dropped events.
 const GAP_NOTES: usize = 512;

@@ -14,8 +14,8 @@ use crate::{ApiCall, ApiReturn, HostEvent, ThreadId, Timestamp};
 use gputrace_process::guest;
 
 /// From this many taken chunks on, besides those that are kept, the writer is woken before its period is over.
-const WAKE_AT_CHUNKS: usize = CHUNKS / 8;
-const MAX_KEEPERS: u64 = CHUNKS as u64 / 4;
+const WAKE_AT_CHUNKS: usize = 32;
+const MAX_KEEPERS: u64 = 64;
 
 /// Several launches ahead.
 const PREFETCH_BYTES: usize = 512;
@@ -50,7 +50,7 @@ fn cursor() -> &'static RefCell<Cursor> {
 /// It changes nothing, but spares the checks of the index.
 #[inline(always)]
 fn in_bounds(mut lease: Lease) -> Lease {
-    lease.index %= CHUNKS;
+    lease.index = lease.index.min(CHUNKS - 1);
     lease
 }
 

@@ -8,6 +8,7 @@ use super::*;
 use crate::*;
 
 const THREAD: ThreadId = ThreadId(5);
+const TOO_MANY_POPS: u64 = (CHUNKS * CHUNK_BYTES / 16) as u64;
 
 fn ends(spool: Spool) -> (Producer, Reader) {
     let spool = Arc::new(spool);
@@ -132,14 +133,26 @@ fn interned_names_take_no_room_in_a_chunk_and_outlive_their_process() {
     assert_eq!(expected.next(), None);
 }
 
+/// HIP uses four queues, and lets each run 16,384 launches ahead of the GPU.
+#[test]
+fn the_launches_that_fill_hips_queues_fit_with_no_help_from_the_writer() {
+    let (producer, reader) = ends(Spool::anonymous().unwrap());
+    let kernel = producer.intern(b"kernel").unwrap();
+    for number in 0..4 * 16_384 {
+        producer.append(THREAD, Timestamp(number), &event(0, number, b"hipModuleLaunchKernel", kernel));
+        producer.append(THREAD, Timestamp(number), &event(1, number, b"", b""));
+    }
+    assert_eq!(reader.spool().dropped(), 0);
+}
+
 #[test]
 fn a_full_spool_drops_counts_and_marks_the_gap() {
     let (producer, mut reader) = ends(Spool::anonymous().unwrap());
-    for serial in 0..300_000 {
+    for serial in 0..TOO_MANY_POPS {
         pop(&producer, THREAD, serial);
     }
     let kept = times(|visit| reader.drain(1, visit));
-    assert!(kept.iter().copied().eq(0..300_000 - reader.spool().dropped()));
+    assert!(kept.iter().copied().eq(0..TOO_MANY_POPS - reader.spool().dropped()));
     assert!(reader.spool().dropped() > 0);
 
     reader.release();
@@ -153,7 +166,7 @@ fn a_full_spool_drops_counts_and_marks_the_gap() {
 fn a_gap_is_seen_though_its_thread_makes_no_further_event() {
     for has_died in [false, true] {
         let (producer, mut reader) = ends(Spool::anonymous().unwrap());
-        for serial in 0..300_000 {
+        for serial in 0..TOO_MANY_POPS {
             pop(&producer, THREAD, serial);
         }
         let mut gaps = Vec::new();
