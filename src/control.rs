@@ -114,7 +114,7 @@ fn order(run: &Run, starts: bool) -> Result<u64> {
     match plan.parts().iter().find(|info| info.spool.is_none() && process_exists(info.process.pid)) {
         Some(info) => Err(Error::new(
             format!("{} cannot be reached, because its spool is not shared", info.process.title()),
-            "Give /dev/shm 40 MB free, and 7 MB more for each process.",
+            format!("Give /dev/shm {}.", Spool::room_needed()),
         )),
         None => Ok(live_spools().count() as u64),
     }

@@ -38,7 +38,7 @@ fn shared_memory() -> Finding {
             "spool",
             Error::new(
                 format!("/dev/shm cannot be used ({error}), so a killed program may lose its last host events"),
-                "Give it 40 MB free, and 7 MB more for each process (docker run --shm-size).",
+                format!("Give it {} (docker run --shm-size).", Spool::room_needed()),
             ),
         ),
     }

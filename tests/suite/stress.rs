@@ -90,7 +90,7 @@ fn without_shared_memory_only_a_death_costs_anything(gpu: Gpu, sandbox: &Sandbox
     let recording = sandbox.start("", &format!("{full} {}", gpu.scenario("steps", FOREVER)));
     recording.let_run(2100);
     sandbox.run("dump").exits(0).says("wrote gputrace.dump1.pftrace");
-    sandbox.run("stop").exits(2).says("cannot be reached").says("/dev/shm");
+    sandbox.run("stop").exits(2).says("cannot be reached").says("/dev/shm").says("40 MB free, and 7 MB more");
     recording.kill_program().exits(137).says("the last host events of process");
 }
 

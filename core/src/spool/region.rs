@@ -55,6 +55,11 @@ impl Spool {
     /// A shared spool is made only where this much is free.
     const ROOM_NEEDED: u64 = 40 << 20;
 
+    /// What a tmpfs must have, in the words of a remedy.
+    pub fn room_needed() -> String {
+        format!("{} MB free, and {} MB more for each process", Self::ROOM_NEEDED >> 20, Self::BYTES.div_ceil(1 << 20))
+    }
+
     fn new(layout: NonNull<Layout>, file: Option<File>) -> Self {
         Self { layout, mapping: Arc::new(Mapping { address: layout.as_ptr() as usize, file }) }
     }

@@ -125,6 +125,6 @@ fn spool_is_gone(process: &Process) -> Notice {
             "the last host events of {} went with it, because its spool is gone or was not shared",
             process.title()
         ),
-        "Give /dev/shm 40 MB free, and 7 MB more for each process.",
+        format!("Give /dev/shm {}.", Spool::room_needed()),
     ))
 }
