@@ -135,7 +135,7 @@ impl Library {
         unsafe {
             (self.step_callbacks)(callbacks, scope);
             let is_enabled = (self.is_enabled)();
-            let lacks_room = is_enabled && (*callbacks).len == (*callbacks).capacity;
+            let lacks_room = is_enabled && (*callbacks).len >= (*callbacks).capacity;
             if is_enabled && !lacks_room {
                 let first = (*callbacks).pairs;
                 first.copy_to(first.add(1), (*callbacks).len as usize);
