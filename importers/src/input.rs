@@ -19,3 +19,8 @@ pub enum Refusal {
     /// It may well be a trace.
     Unusable(Error),
 }
+
+/// How many cores a reader may use besides its own.
+pub fn other_cores() -> usize {
+    std::thread::available_parallelism().map_or(0, |cores| cores.get() - 1)
+}

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use gputrace_core::{Batch, Result};
 
 use super::reader::{Helped, Reader};
+use crate::input::other_cores;
 
 /// Each holds a few files open, and one file's events in memory.
 const MAX_HELPERS: usize = 32;
@@ -30,7 +31,7 @@ pub fn read_ahead(
         }
         done
     };
-    let cores = thread::available_parallelism().map_or(1, |cores| cores.get());
+    let cores = other_cores() + 1;
     thread::scope(|scope| {
         let others =
             (1..cores.min(paths.len()).min(MAX_HELPERS)).map(|_| thread::Builder::new().spawn_scoped(scope, help));

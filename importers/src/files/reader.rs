@@ -14,7 +14,7 @@ use super::limits::Limits;
 use super::remarks::{Remarks, Tally};
 use super::twins::{Saved, Twins};
 use super::{names, tar, zip};
-use crate::input::{Input, NOTHING_LEFT, Refusal};
+use crate::input::{Input, NOTHING_LEFT, Refusal, other_cores};
 use crate::json::{self, Imported};
 use crate::perfetto::PerfettoReader;
 use crate::sqlite::Source;
@@ -150,7 +150,7 @@ impl<'a> Reader<'a> {
                 Ok(process) => {
                     self.has_trace = true;
                     self.remarks.converted = true;
-                    process.for_each_batch(self.visit)?;
+                    self.visit_all_of(process)?;
                 }
                 Err(why) => left_out.push(why),
             }
@@ -210,7 +210,7 @@ impl<'a> Reader<'a> {
             }
             Format::Perfetto => self.read_own(&mut content),
             Format::XSpace => self.give_once(origin.name, Saved::AsXSpace, xspace::read(&mut content, origin.name)?),
-            Format::Json => match json::read(&mut content, origin.name)? {
+            Format::Json => match json::read(&mut content, origin.name, self.other_cores())? {
                 Imported::Processes(processes) => self.give(processes, origin.name),
                 Imported::Xla(profile) => self.give_once(origin.name, Saved::AsJson, *profile),
             },
@@ -284,6 +284,18 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Helpers have one each.
+    fn other_cores(&self) -> usize {
+        if self.is_helper { 0 } else { other_cores() }
+    }
+
+    fn visit_all_of(&mut self, process: Staging) -> Result<()> {
+        match self.other_cores() {
+            0 => process.for_each_batch(self.visit),
+            _ => process.for_each_batch_ahead(self.visit),
+        }
+    }
+
     fn give_once(&mut self, name: &str, saved: Saved, profile: Profile) -> Outcome {
         if self.is_helper {
             return Err(Stop::NeedsOthers);
@@ -303,7 +315,7 @@ impl<'a> Reader<'a> {
                 self.remarks.skipped.push(rocprof::repeat(name).problem);
                 continue;
             }
-            process.for_each_batch(self.visit)?;
+            self.visit_all_of(process)?;
         }
         Ok(())
     }

@@ -33,6 +33,7 @@ struct Document {
     rocprof: Vec<Rocprof>,
     /// Whether the file could end here, between two values, and lack no event.
     is_whole_so_far: bool,
+    other_cores: usize,
 }
 
 impl Document {
@@ -59,22 +60,30 @@ impl Document {
         json.end()
     }
 
-    /// Both importers get the first events, until those show whose they are.
     fn read_events(&mut self, json: &mut JsonStream<'_>) -> Result<(), Stop> {
-        json.records(|text| {
-            if !self.xla.is_ruled_out() {
-                let taken = self.xla.take(text);
-                if self.xla.is_recognised() {
-                    return taken;
-                }
+        json.records_in_bulk(self, Self::take_many, Self::take)
+    }
+
+    /// Both importers get the first events, until those show whose they are.
+    #[inline]
+    fn take(&mut self, text: &str) -> Option<usize> {
+        if !self.xla.is_ruled_out() {
+            let taken = self.xla.take(text);
+            if self.xla.is_recognised() {
+                return taken;
             }
-            self.pytorch.take(text)
-        })
+        }
+        self.pytorch.take(text)
+    }
+
+    fn take_many(&mut self, text: &str) -> usize {
+        if self.xla.is_ruled_out() { self.pytorch.take_many(text, self.other_cores) } else { 0 }
     }
 }
 
-pub fn read(input: &mut dyn Input, name: &str) -> Result<Imported, Refusal> {
-    let mut document = Document::default();
+/// `other_cores` may help to parse it.
+pub fn read(input: &mut dyn Input, name: &str, other_cores: usize) -> Result<Imported, Refusal> {
+    let mut document = Document { other_cores, ..Document::default() };
     let mut json = JsonStream::new(input);
     let outcome = document.read(&mut json);
     let at = json.offset();

@@ -46,6 +46,12 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str, take: impl FnOnce(T) -> Opti
     Some(values.byte_offset())
 }
 
+/// Whether a value is sure to be within the limit on nesting.
+#[inline]
+pub fn is_shallow(value: &str) -> bool {
+    value.len() <= 2 * MAX_NESTING || value.bytes().filter(|byte| matches!(byte, b'{' | b'[')).count() <= MAX_NESTING
+}
+
 impl<'a> JsonStream<'a> {
     pub fn new(input: &'a mut dyn Read) -> Self {
         Self { input, buffer: Vec::new(), at: 0, passed: 0, ended: false, damaged: 0 }
@@ -98,6 +104,17 @@ impl<'a> JsonStream<'a> {
     /// An array of objects. `take` uses [`parse`] on each, and is tried again on a repaired copy of one that it
     /// refuses. One that it refuses twice counts as damaged. Elements of other kinds are skipped.
     pub fn records(&mut self, mut take: impl FnMut(&str) -> Option<usize>) -> Result<()> {
+        self.records_in_bulk(&mut take, |_, _| 0, |take, text| take(text))
+    }
+
+    /// As [`Self::records`], but each new stretch of text first goes to `take_many`. That returns the length of the
+    /// records that it has taken from its start, which are all [shallow](is_shallow).
+    pub fn records_in_bulk<T>(
+        &mut self,
+        taker: &mut T,
+        take_many: impl Fn(&mut T, &str) -> usize,
+        take: impl Fn(&mut T, &str) -> Option<usize>,
+    ) -> Result<()> {
         // A copy of what lies ahead, checked as UTF-8 at once. Checking each string by itself is a tenth of an import.
         let mut text = String::new();
         let mut text_offset = 0;
@@ -112,11 +129,15 @@ impl<'a> JsonStream<'a> {
                 text.clear();
                 text.push_str(valid_start(json.rest()));
                 text_offset = json.offset();
+                if let len @ 1.. = take_many(taker, &text) {
+                    json.at += len;
+                    return Ok(());
+                }
             }
-            match take(&text[(json.offset() - text_offset) as usize..]) {
+            match take(taker, &text[(json.offset() - text_offset) as usize..]) {
                 Some(len) if len <= 2 * MAX_NESTING => json.at += len,
                 Some(_) => json.at += json.measure(true)?,
-                None => json.take_repaired(&mut take)?,
+                None => json.take_repaired(&mut |text| take(taker, text))?,
             }
             Ok(())
         })

@@ -12,6 +12,7 @@ use gputrace_core::{Batch, Result};
 use super::PerfettoReader;
 use super::damage::Damage;
 use super::decoder::{RawSegment, SegmentDecoder};
+use crate::input::other_cores;
 
 /// More would only wait for whoever takes the batches.
 const MAX_WORKERS: usize = 4;
@@ -36,7 +37,6 @@ impl<R: Read> PerfettoReader<R> {
     pub fn for_each_batch(mut self, visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<Option<Damage>> {
         let jobs = Jobs::new();
         let stop = AtomicBool::new(false);
-        let other_cores = thread::available_parallelism().map_or(0, |cores| cores.get() - 1);
         thread::scope(|scope| {
             let work = || {
                 let mut decoder = SegmentDecoder::default();
@@ -47,7 +47,7 @@ impl<R: Read> PerfettoReader<R> {
                 }
             };
             let mut workers = Workers { stop: &stop, threads: Vec::new() };
-            for _ in 0..other_cores.min(MAX_WORKERS) {
+            for _ in 0..other_cores().min(MAX_WORKERS) {
                 if let Ok(worker) = thread::Builder::new().spawn_scoped(scope, work) {
                     workers.threads.push(worker.thread().clone());
                 }

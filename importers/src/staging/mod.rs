@@ -13,6 +13,8 @@ mod times;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
+use std::sync::mpsc;
+use std::thread;
 
 use foldhash::HashMap;
 use gputrace_core::{
@@ -120,6 +122,21 @@ impl Staging {
             visit(batch)?;
         }
         Ok(())
+    }
+
+    /// The same, but another thread makes each batch while the one before is visited.
+    pub fn for_each_batch_ahead(self, visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
+        let mut unmade = Some(self);
+        thread::scope(|scope| {
+            let (made, batches) = mpsc::sync_channel(0);
+            let unmade = &mut unmade;
+            // The error only stops it, once the visits have failed.
+            let mut send = move |batch| made.send(batch).map_err(|_| Error::new("", ""));
+            let make = move || unmade.take().map(|staging| staging.for_each_batch(&mut send));
+            let _ = thread::Builder::new().spawn_scoped(scope, make);
+            batches.into_iter().try_for_each(&mut *visit)
+        })?;
+        unmade.map_or(Ok(()), |staging| staging.for_each_batch(visit))
     }
 
     /// Returns how many operations have no call.

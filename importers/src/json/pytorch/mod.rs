@@ -1,5 +1,6 @@
 //! The Chrome JSON that torch.profiler writes, on NVIDIA or AMD, old or new.
 
+mod ahead;
 mod args;
 mod collectives;
 mod event;
@@ -73,6 +74,11 @@ impl PyTorch {
     #[inline]
     pub fn take(&mut self, text: &str) -> Option<usize> {
         parse(text, |mut event| self.add(&mut event))
+    }
+
+    /// Takes any number of the events that `text` begins with, and returns their length.
+    pub fn take_many(&mut self, text: &str, other_cores: usize) -> usize {
+        ahead::take_many(text, other_cores, |event| self.add(event))
     }
 
     /// Reads or skips one of the members beside the events.
