@@ -102,6 +102,7 @@ impl Input {
         } else {
             self.cut_trace(builder, cut_args, step)?
         };
+        gputrace_process::release_freed_memory();
         match step {
             Some(step) if !trace.has_steps() => Err(Error::new(
                 format!("no range called {step:?} launched GPU work"),

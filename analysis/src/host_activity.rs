@@ -18,13 +18,14 @@ pub struct SpanLayer {
 }
 
 impl SpanLayer {
-    /// `spans` come by start, parents first.
-    fn outermost(mut spans: Vec<Span>) -> Self {
-        spans.dedup_by(|next, kept| {
-            next.start = next.start.max(kept.end);
-            next.end <= kept.end
-        });
-        Self { spans, cursor: Cell::new(0) }
+    /// Spans come by start, parents first. Only what reaches past the others is kept.
+    #[inline]
+    fn add_outermost(&mut self, span: Span) {
+        match self.spans.last() {
+            Some(last) if span.end <= last.end => {}
+            Some(last) => self.spans.push(Span { start: span.start.max(last.end), ..span }),
+            None => self.spans.push(span),
+        }
     }
 
     fn innermost(spans: Vec<Span>) -> Self {
@@ -109,25 +110,21 @@ impl<'a> HostActivity<'a> {
             let begun_by = |ns| step.map_or(0, |steps| steps.all.partition_point(|step| step.start <= ns));
             span.duration_ns() / 2 > step_ns && begun_by(span.end) - begun_by(span.start) > 2
         };
-        let mut threads = HashMap::<ThreadId, [Vec<Span>; 4]>::default();
-        for span in &process.timeline.spans {
+        let mut threads = HashMap::<ThreadId, [SpanLayer; 4]>::default();
+        for &span in &process.timeline.spans {
             let layer = match span.kind {
                 SpanKind::Call(_) => CALLS,
-                SpanKind::Range if step.is_some_and(|steps| steps.is_marked_by(span)) => STEPS,
-                SpanKind::Range if holds_many_steps(span) => continue,
+                SpanKind::Range if step.is_some_and(|steps| steps.is_marked_by(&span)) => STEPS,
+                SpanKind::Range if holds_many_steps(&span) => continue,
                 SpanKind::Range => RANGES,
                 SpanKind::Operator => OPERATORS,
             };
-            threads.entry(span.thread).or_default()[layer].push(*span);
+            let own = &mut threads.entry(span.thread).or_default()[layer];
+            if layer == RANGES { own.spans.push(span) } else { own.add_outermost(span) }
         }
-        let flatten = |[calls, ranges, operators, steps]: [Vec<Span>; 4]| {
-            [
-                SpanLayer::outermost(calls),
-                SpanLayer::innermost(ranges),
-                SpanLayer::outermost(operators),
-                SpanLayer::outermost(steps),
-            ]
-        };
+        for layers in threads.values_mut() {
+            layers[RANGES] = SpanLayer::innermost(std::mem::take(&mut layers[RANGES].spans));
+        }
         let step_thread = step.map(|steps| steps.all[0].thread);
         let samples = &process.timeline.host;
         let runs_python =
@@ -137,7 +134,7 @@ impl<'a> HostActivity<'a> {
             samples,
             program_samples: program_thread.map(|thread| samples.of_thread(thread)).unwrap_or_default(),
             stacks: &process.timeline.stacks,
-            threads: threads.into_iter().map(|(id, spans)| (id, flatten(spans))).collect(),
+            threads,
             step_thread,
             no_layers: Default::default(),
         }

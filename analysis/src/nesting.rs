@@ -1,16 +1,20 @@
 //! All the ranges that each thread had open, at any time.
 
+use std::cell::Cell;
+use std::num::NonZero;
+
 use foldhash::HashMap;
 use gputrace_core::ThreadId;
 
+use crate::search;
 use crate::timeline::{NameId, Span, SpanKind};
 
 /// Ranges that need not nest can pile up without end.
 const MAX_DEPTH: usize = 256;
 
-/// Some ranges, one inside the other.
+/// Some ranges, one inside the other. It counts from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct RangeStackId(u32);
+pub struct RangeStackId(NonZero<u32>);
 
 /// The innermost range of a stack, and the stack around it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,8 +28,16 @@ struct Level {
 pub struct Nesting {
     levels: Vec<Level>,
     ids: HashMap<Level, RangeStackId>,
+    threads: HashMap<ThreadId, Changes>,
+}
+
+#[derive(Default)]
+struct Changes {
+    times: Vec<u64>,
     /// What is open from each time on.
-    threads: HashMap<ThreadId, Vec<(u64, Option<RangeStackId>)>>,
+    open: Vec<Option<RangeStackId>>,
+    /// Where the last search ended. They come nearly in order.
+    cursor: Cell<usize>,
 }
 
 struct Open {
@@ -61,16 +73,15 @@ impl Nesting {
     /// Also returns the time at which that changes.
     #[inline]
     pub fn at(&self, thread: ThreadId, ns: u64) -> Option<(RangeStackId, u64)> {
-        let changes = self.threads.get(&thread)?;
-        let next = changes.partition_point(|&(at, _)| at <= ns);
-        let (_, stack_id) = changes[next.checked_sub(1)?];
-        let &(until, _) = changes.get(next)?;
-        Some((stack_id?, until))
+        let Changes { times, open, cursor } = self.threads.get(&thread)?;
+        let next = search::partition_near(times, cursor.get(), |&at| at <= ns);
+        cursor.set(next);
+        Some((open[next.checked_sub(1)?]?, *times.get(next)?))
     }
 
     /// Innermost first.
     pub fn outwards(&self, stack_id: Option<RangeStackId>) -> impl Iterator<Item = (NameId, SpanKind)> {
-        let level = |stack_id: Option<RangeStackId>| Some(self.levels[stack_id?.0 as usize]);
+        let level = |stack_id: Option<RangeStackId>| Some(self.levels[stack_id?.0.get() as usize - 1]);
         std::iter::successors(level(stack_id), move |inner| level(inner.outer)).map(|level| (level.name, level.kind))
     }
 
@@ -78,7 +89,7 @@ impl Nesting {
         let level = Level { outer: open.last().map(|outer| outer.stack_id), name: span.name, kind: span.kind };
         let stack_id = *self.ids.entry(level).or_insert_with(|| {
             self.levels.push(level);
-            RangeStackId(self.levels.len() as u32 - 1)
+            RangeStackId(NonZero::<u32>::MIN.saturating_add(self.levels.len() as u32 - 1))
         });
         open.push(Open {
             span,
@@ -102,7 +113,9 @@ impl Nesting {
     }
 
     fn record_change(&mut self, thread: ThreadId, at: u64, open: &[Open]) {
-        self.threads.entry(thread).or_default().push((at, open.last().map(|inner| inner.stack_id)));
+        let changes = self.threads.entry(thread).or_default();
+        changes.times.push(at);
+        changes.open.push(open.last().map(|inner| inner.stack_id));
     }
 }
 

@@ -45,29 +45,69 @@ pub fn for_each_range(timeline: &ProcessTimeline, ops: &[CompactOp], mut visit: 
     }
 }
 
-/// A time at which one of a thread's ranges starts or ends.
-struct Edge {
-    at: u64,
-    launched_before: Launched,
+/// Times that divide one thread's launches as finely as its ranges need: the ranges' own starts and ends, or the moment
+/// after each launch, whichever are fewer.
+#[derive(Default)]
+struct Edges {
+    /// In order.
+    times: Vec<u64>,
+    /// What was launched before each.
+    launched: Vec<Launched>,
+    /// Where the last search ended. They come nearly in order.
+    cursor: usize,
+}
+
+impl Edges {
+    /// It goes to the next edge only, until the sums are carried forward.
+    #[inline]
+    fn add(&mut self, at: u64, more: Launched) {
+        self.cursor = search::partition_near(&self.times, self.cursor, |&edge| edge <= at);
+        if let Some(launched) = self.launched.get_mut(self.cursor) {
+            launched.add(more);
+        }
+    }
+
+    fn carry_forward(&mut self) {
+        let mut so_far = Launched::default();
+        for launched in &mut self.launched {
+            so_far.add(*launched);
+            *launched = so_far;
+        }
+    }
+
+    #[inline]
+    fn launched_in(&mut self, span: &Span) -> Launched {
+        self.cursor = search::partition_near(&self.times, self.cursor, |&edge| edge <= span.start);
+        let end = search::partition_near(&self.times, self.cursor, |&edge| edge <= span.end);
+        let before = |edges: usize| self.launched[..edges].last().copied().unwrap_or_default();
+        before(end).since(before(self.cursor))
+    }
 }
 
 fn ranges_and_operators(timeline: &ProcessTimeline) -> impl Iterator<Item = &Span> {
     timeline.spans.iter().filter(|span| !matches!(span.kind, SpanKind::Call(_)))
 }
 
-/// Each thread's, in order.
-fn edges_by_thread(timeline: &ProcessTimeline, ops: &[CompactOp]) -> HashMap<ThreadId, Vec<Edge>> {
-    let mut threads = HashMap::<ThreadId, Vec<Edge>>::default();
-    for span in ranges_and_operators(timeline) {
-        let edges = [span.start, span.end].map(|at| Edge { at, launched_before: Launched::default() });
-        threads.entry(span.thread).or_default().extend(edges);
+fn edges_by_thread(timeline: &ProcessTimeline, ops: &[CompactOp]) -> HashMap<ThreadId, Edges> {
+    let mut threads = HashMap::<ThreadId, Edges>::default();
+    if 2 * ranges_and_operators(timeline).count() < ops.len() {
+        for span in ranges_and_operators(timeline) {
+            threads.entry(span.thread).or_default().times.extend([span.start, span.end]);
+        }
+    } else {
+        for &op in ops {
+            let site = timeline.site(op);
+            for thread in [site.thread, site.waiter].into_iter().flatten() {
+                threads.entry(thread).or_default().times.extend(op.launched().map(|at| at + 1));
+            }
+        }
     }
     for edges in threads.values_mut() {
-        edges.sort_unstable_by_key(|edge| edge.at);
-        edges.dedup_by_key(|edge| edge.at);
+        edges.times.sort_unstable();
+        edges.times.dedup();
+        edges.launched = vec![Launched::default(); edges.times.len()];
     }
-    // Each operation goes to the next edge only, and then the sums are carried forward.
-    let (ids, mut cursors): (Vec<_>, Vec<_>) = threads.iter_mut().map(|(&id, edges)| (id, (edges, 0))).unzip();
+    let (ids, mut all): (Vec<ThreadId>, Vec<_>) = threads.iter_mut().map(|(&id, edges)| (id, edges)).unzip();
     let places = HashMap::<ThreadId, usize>::from_iter(ids.into_iter().zip(0..));
     let place = |thread: Option<ThreadId>| places.get(&thread?).copied();
     let by_site = Vec::from_iter(timeline.sites.iter().map(|site| (place(site.thread), place(site.waiter))));
@@ -76,33 +116,25 @@ fn edges_by_thread(timeline: &ProcessTimeline, ops: &[CompactOp]) -> HashMap<Thr
         let (launcher, waiter) = by_site[op.site as usize];
         let gpu_ns = op.duration_ns();
         for (place, inferred_ns) in [(launcher, 0), (waiter, gpu_ns)] {
-            let Some((edges, next)) = place.map(|place| &mut cursors[place]) else { continue };
-            *next = search::partition_near(edges, *next, |edge| edge.at <= launched);
-            if let Some(edge) = edges.get_mut(*next) {
-                edge.launched_before.add(Launched { ops: 1, gpu_ns, inferred_ns });
+            if let Some(place) = place {
+                all[place].add(launched, Launched { ops: 1, gpu_ns, inferred_ns });
             }
         }
     }
-    for edges in threads.values_mut() {
-        let mut so_far = Launched::default();
-        for edge in edges {
-            so_far.add(edge.launched_before);
-            edge.launched_before = so_far;
-        }
+    for edges in all {
+        edges.carry_forward();
     }
     threads
 }
 
 fn for_each_host_range(timeline: &ProcessTimeline, ops: &[CompactOp], visit: &mut impl FnMut(&Span, Launched)) {
-    let threads = edges_by_thread(timeline, ops);
+    let mut threads = edges_by_thread(timeline, ops);
     let mut open_until = HashMap::<(ThreadId, NameId), u64>::default();
     for span in ranges_and_operators(timeline) {
         let until = open_until.entry((span.thread, span.name)).or_default();
         if span.start >= *until || span.end > *until {
             *until = span.end;
-            let edges = &threads[&span.thread];
-            let launched_before = |at| edges[edges.partition_point(|edge| edge.at < at)].launched_before;
-            visit(span, launched_before(span.end).since(launched_before(span.start)));
+            visit(span, threads.get_mut(&span.thread).map(|edges| edges.launched_in(span)).unwrap_or_default());
         }
     }
 }

@@ -4,6 +4,7 @@
 mod demangle;
 mod environment;
 pub mod guest;
+mod heap;
 pub mod listing;
 pub mod loaded;
 mod loads;
@@ -12,4 +13,5 @@ mod object;
 pub use demangle::try_demangle;
 pub use environment::set_variables;
 pub use guest::MAX_TEXT_BYTES;
+pub use heap::release_freed_memory;
 pub use loads::watch_loads;

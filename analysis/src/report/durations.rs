@@ -7,8 +7,10 @@ const LEAST_FOLDED: usize = 1 << 16;
 pub struct Durations {
     short: Vec<u32>,
     long: Vec<u64>,
-    /// Short ones too, each with how often it came. Among a large job's, most come again and again.
+    /// Short ones too, each with how often it came. Among many, most come again and again.
     counted: Vec<(u32, u32)>,
+    /// Then folding would save nothing.
+    seldom_repeat: bool,
 }
 
 impl Durations {
@@ -17,6 +19,23 @@ impl Durations {
         match u32::try_from(ns) {
             Ok(ns) => self.short.push(ns),
             Err(_) => self.long.push(ns),
+        }
+        if !self.seldom_repeat && self.is_worth_folding() {
+            self.fold_if_smaller();
+        }
+    }
+
+    #[inline]
+    fn is_worth_folding(&self) -> bool {
+        self.short.len() >= LEAST_FOLDED.max(4 * self.counted.len())
+    }
+
+    #[cold]
+    fn fold_if_smaller(&mut self) {
+        self.short.sort_unstable();
+        self.seldom_repeat = self.short.chunk_by(|a, b| a == b).count() > self.short.len() / 2;
+        if !self.seldom_repeat {
+            self.fold();
         }
     }
 
@@ -37,7 +56,7 @@ impl Durations {
         self.short.extend(other.short);
         self.long.extend(other.long);
         self.counted.extend(other.counted);
-        if is_one_of_many && self.short.len() >= LEAST_FOLDED.max(4 * self.counted.len()) {
+        if is_one_of_many && self.is_worth_folding() {
             self.fold();
         }
     }
@@ -93,6 +112,18 @@ mod tests {
         }
         assert!(all.short.len() < super::LEAST_FOLDED);
         assert_eq!([all.count(), all.percentile(50), all.percentile(99)], [300_000, 500, 990]);
+    }
+
+    #[test]
+    fn those_that_repeat_are_folded_as_they_come() {
+        for (distinct, is_folded) in [(1000, true), (300_000, false)] {
+            let mut all = super::Durations::default();
+            for number in 0..300_000 {
+                all.add(1 + number * 7 % distinct);
+            }
+            assert_eq!(all.short.len() < super::LEAST_FOLDED, is_folded);
+            assert_eq!([all.count(), all.percentile(50)], [300_000, distinct / 2]);
+        }
     }
 
     #[test]

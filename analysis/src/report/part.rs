@@ -32,15 +32,15 @@ impl ProcessPart {
         let explain = || {
             let mut causes = CauseTotals::default();
             let longest_gaps = idle::explain(process, began.0, &mut causes);
-            (causes, longest_gaps)
+            (causes, longest_gaps, slow_steps::report(process, began.0))
         };
         let add_up = || {
             let whole = Sums::of(process.whole(), request);
             let steady =
                 if process.steps.is_some() { Sums::of(process.steady_state(), request) } else { whole.clone() };
-            (whole, steady, slow_steps::report(process, began.0))
+            (whole, steady)
         };
-        let ((causes, longest_gaps), (whole, steady, steps)) = side_by_side(explain, add_up);
+        let ((causes, longest_gaps, steps), (whole, steady)) = side_by_side(explain, add_up);
         let ops = if process.steps.is_some() { process.steady_state().ops } else { &[] };
         let steady_span = ops.first().map(|first| first.start).zip(ops.iter().map(|op| op.end).max());
         Self {
@@ -75,10 +75,12 @@ pub fn for_each_on_all_cores<T: Send, R: Send>(all: Vec<T>, prepare: impl Fn(T) 
     while rest.peek().is_some() {
         let some = Vec::from_iter(rest.by_ref().take(cores));
         std::thread::scope(|scope| {
-            let threads = some.iter().map(|one| std::thread::Builder::new().spawn_scoped(scope, || take(one)));
+            let spawn = |one| std::thread::Builder::new().spawn_scoped(scope, move || take(one)).ok();
+            // The first stays on this thread, whose allocator has the memory that reading has freed.
+            let threads = [None].into_iter().chain(some[1..].iter().map(spawn));
             for (one, thread) in some.iter().zip(Vec::from_iter(threads)) {
                 let join = |thread: ScopedJoinHandle<'_, _>| thread.join().unwrap_or_else(|panic| resume_unwind(panic));
-                if let Some(prepared) = thread.map_or_else(|_| take(one), join) {
+                if let Some(prepared) = thread.map_or_else(|| take(one), join) {
                     visit(prepared);
                 }
             }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use gputrace_core::Text;
 use serde::Serialize;
 
@@ -12,6 +13,7 @@ use super::operators::{CallerTotals, OperatorReport, Request, StackReport};
 use super::shapes::{ShapeReport, ShapeTotals};
 use super::work::{CopyTotal, KernelReport, Overall, Tables, WorkTotals};
 use crate::steady_state::Part;
+use crate::timeline::NameId;
 use crate::{range_work, sorting, stats};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -94,38 +96,26 @@ impl Sums {
     fn add_ranges(&mut self, part: Part<'_>) {
         let timeline = &part.process.timeline;
         let (start, end) = part.on_host;
+        let mut by_name = HashMap::<NameId, RangeReport>::default();
         range_work::for_each_range(timeline, part.ops, |range, launched| {
             if launched.ops > 0 || (start..end).contains(&range.start) {
-                let own = RangeReport {
-                    name: timeline.names.text(range.name).clone(),
-                    count: 1,
-                    host_ns: range.end.min(end).saturating_sub(range.start.max(start)),
-                    gpu_ns: launched.gpu_ns,
-                    gpu_ops: launched.ops,
-                    inferred_gpu_ns: launched.inferred_ns,
-                    unknown_ops: 0,
-                };
-                self.add_range(own);
+                let total = by_name.entry(range.name).or_default();
+                total.count += 1;
+                total.gpu_ops += launched.ops;
+                stats::add(&mut total.host_ns, range.end.min(end).saturating_sub(range.start.max(start)));
+                stats::add(&mut total.gpu_ns, launched.gpu_ns);
+                stats::add(&mut total.inferred_gpu_ns, launched.inferred_ns);
             }
         });
         if timeline.samples.as_ref().is_some_and(|samples| samples.unknown_ops > 0) {
             let unknown = Vec::from_iter(part.ops.iter().copied().filter(|&op| timeline.own_time_ns(op).is_none()));
             range_work::for_each_range(timeline, &unknown, |range, launched| {
-                if let Some(total) = self.ranges.get_mut(timeline.names.text(range.name)) {
+                if let Some(total) = by_name.get_mut(&range.name) {
                     total.unknown_ops += launched.ops;
                 }
             });
         }
-    }
-
-    fn add_range(&mut self, more: RangeReport) {
-        let total = self.ranges.entry(more.name).or_default();
-        total.count += more.count;
-        total.gpu_ops += more.gpu_ops;
-        total.unknown_ops += more.unknown_ops;
-        stats::add(&mut total.host_ns, more.host_ns);
-        stats::add(&mut total.gpu_ns, more.gpu_ns);
-        stats::add(&mut total.inferred_gpu_ns, more.inferred_gpu_ns);
+        self.ranges.extend(by_name.into_iter().map(|(name, total)| (timeline.names.text(name).clone(), total)));
     }
 
     /// Adds another process's, or those of another capture of the last.
@@ -145,8 +135,14 @@ impl Sums {
             }
         }
         self.work.merge(other.work);
-        for (name, range) in other.ranges {
-            self.add_range(RangeReport { name, ..range });
+        for (name, more) in other.ranges {
+            let total = self.ranges.entry(name).or_default();
+            total.count += more.count;
+            total.gpu_ops += more.gpu_ops;
+            total.unknown_ops += more.unknown_ops;
+            stats::add(&mut total.host_ns, more.host_ns);
+            stats::add(&mut total.gpu_ns, more.gpu_ns);
+            stats::add(&mut total.inferred_gpu_ns, more.inferred_gpu_ns);
         }
         self.callers.merge(other.callers);
         self.shapes.merge(other.shapes);

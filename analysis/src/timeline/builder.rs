@@ -91,6 +91,7 @@ impl TimelineBuilder {
         }
         self.launches.end_batch();
         self.stacks.end_batch();
+        self.origins.end_batch();
         for sample in &batch.samples {
             self.timeline.allocators.add_sample(sample);
         }
@@ -281,7 +282,7 @@ impl TimelineBuilder {
             self.timeline.spans.push(span);
         }
         if is_operator {
-            self.origins.add_operator(slice, label.sizes);
+            self.origins.add_operator(slice, span.name, label.sizes);
         }
     }
 

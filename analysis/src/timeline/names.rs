@@ -14,10 +14,13 @@ pub struct NameTable {
 
 impl NameTable {
     pub fn id(&mut self, text: &Text) -> NameId {
-        *self.ids.entry(text.clone()).or_insert_with(|| {
-            self.texts.push(text.clone());
-            NameId(self.texts.len() as u32 - 1)
-        })
+        if let Some(&id) = self.ids.get(text) {
+            return id;
+        }
+        let id = NameId(self.texts.len() as u32);
+        self.texts.push(text.clone());
+        self.ids.insert(text.clone(), id);
+        id
     }
 
     pub fn text(&self, id: NameId) -> &Text {

@@ -32,6 +32,12 @@ impl Args {
         self.0.as_deref().map_or(&[][..], Vec::as_slice).iter()
     }
 
+    /// Copies share it. While these live, no others have it.
+    #[inline]
+    pub fn address(&self) -> usize {
+        self.0.as_ref().map_or(0, |args| Arc::as_ptr(args).addr())
+    }
+
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.iter().find(|(known, _)| **known == *name).map(|(_, value)| value)
     }

@@ -8,6 +8,7 @@ pub struct NodeId(pub u32);
 pub struct EdgeId(pub u32);
 
 #[derive(Clone, Copy)]
+#[repr(C, packed(4))]
 struct Edge {
     from: NodeId,
     /// How much later `from` could have been without delaying the node.

@@ -8,6 +8,9 @@ use crate::{sorting, stats};
 
 /// A step with several times this many operations is taken in pieces.
 const PIECE_OPS: usize = 5_000;
+/// A process's sample need have no more than the larger of these.
+const ENOUGH_OPS: usize = 50_000;
+const ENOUGH_STEPS: usize = 40;
 const SAMPLED_SERIES: usize = 8;
 const SLOW_STEPS: usize = 32;
 /// In a series of this many steps, the first only brings the replay into its stride.
@@ -37,10 +40,11 @@ pub fn choose(job: &Job, processes: &[&ProcessTrace], most_ops: usize) -> Vec<Ve
     while let Some(leader) = open.pop() {
         let ops_in_each = processes[leader].timeline.ops.len().div_ceil(chosen[leader].len().max(1)).max(1);
         let room = (most_ops / processes.len() / ops_in_each).max(STEPS_FOR_LEAD_IN);
-        if chosen[leader].len() <= room {
+        let enough = room.min(ENOUGH_STEPS.max(ENOUGH_OPS / ops_in_each));
+        if chosen[leader].len() <= enough {
             continue;
         }
-        chosen[leader] = sample(&chosen[leader], room);
+        chosen[leader] = sample(&chosen[leader], enough, SLOW_STEPS.min(room / 8));
         let Some(clocks) = rank_of(processes[leader]).map(|rank| job.clocks_ahead_of(rank)) else { continue };
         open.retain(|&index| {
             let ahead_ns = rank_of(processes[index]).and_then(|rank| clocks[rank]);
@@ -109,29 +113,70 @@ fn in_pieces(process: &ProcessTrace, stretches: Vec<Stretch>) -> Vec<Stretch> {
     pieces
 }
 
-/// A rare stall would be missed by a sample, or count many times over. So the slowest stand only for themselves.
-fn sample(all: &[Stretch], room: usize) -> Vec<Stretch> {
+/// A stall would be missed by a sample, or count many times over. So the slowest stand only for themselves, and the
+/// other slow ones have a sample of their own.
+fn sample(all: &[Stretch], room: usize, most_slow: usize) -> Vec<Stretch> {
     let length = |index: usize| all[index].end - all[index].start;
     let median_ns = stats::median((0..all.len()).map(length));
-    let mut slow = Vec::from_iter((0..all.len()).filter(|&index| length(index) / 2 > median_ns));
+    let mut slow = Vec::from_iter((0..all.len()).filter(|&index| most_slow > 0 && length(index) / 2 > median_ns));
     sorting::by_key(&mut slow, |&index| Reverse(length(index)));
-    slow.truncate(SLOW_STEPS.min(room / 8));
-    // The host's delay at the end of a step holds up the work of the next.
-    let slow = Vec::from_iter(slow.iter().flat_map(|&index| index..all.len().min(index + 2)));
+    let (slowest, others) = slow.split_at(if slow.len() > most_slow { most_slow / 2 } else { slow.len() });
+    let picks = others.len().min(most_slow - slowest.len());
+    let picked = Vec::from_iter((0..picks).map(|pick| others[others.len() * (2 * pick + 1) / (2 * picks)]));
 
     let series = (room / 16).clamp(1, SAMPLED_SERIES);
-    let mut sampled = Vec::new();
+    let mut usual = Vec::new();
     for part in 0..series {
         let first = (all.len() - room / series) * (2 * part + 1) / (2 * series);
-        sampled.extend((first + 1..first + room / series).filter(|index| !slow.contains(index)));
+        usual.extend(first + 1..first + room / series);
     }
+
+    // The host's delay at the end of a step holds up the work of the next.
+    let with_next = |slow: &[usize]| Vec::from_iter(slow.iter().flat_map(|&index| index..all.len().min(index + 2)));
+    let strata = [
+        (with_next(slowest), with_next(slowest)),
+        (with_next(others), with_next(&picked)),
+        (Vec::from_iter(0..all.len()), usual),
+    ];
+    let mut is_counted = vec![false; all.len()];
     let mut weights = vec![None; all.len()];
-    let weight = (all.len() - slow.len()) as f64 / sampled.len().max(1) as f64;
-    for (indices, weight) in [(sampled, weight), (slow, 1.0)] {
-        for index in indices {
-            weights[index] = Some(weight * all[index].weight);
+    for (members, mut chosen) in strata {
+        chosen.retain(|&index| !is_counted[index]);
+        chosen.sort_unstable();
+        chosen.dedup();
+        if chosen.is_empty() {
+            continue;
+        }
+        let count = members.into_iter().filter(|&index| !std::mem::replace(&mut is_counted[index], true)).count();
+        for &index in &chosen {
+            weights[index] = Some(count as f64 / chosen.len() as f64 * all[index].weight);
             weights[index.saturating_sub(1)].get_or_insert(0.0);
         }
     }
     all.iter().zip(weights).filter_map(|(&stretch, weight)| Some(Stretch { weight: weight?, ..stretch })).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_weighs_as_much_as_all_steps_however_often_they_stall() {
+        for (stalls_every, room) in [(3, 40), (10, 40), (10, 150), (77, 40), (900, 40)] {
+            let mut end = 0;
+            let all = Vec::from_iter((1..=2000).map(|number| {
+                let start = end;
+                end += if number % stalls_every == 0 { 5000 + number } else { 100 };
+                Stretch { start, end, weight: 1.0, steps: 1.0 }
+            }));
+            let sampled = sample(&all, room, 16);
+            let steps: f64 = sampled.iter().map(|one| one.weight).sum();
+            let ns: f64 = sampled.iter().map(|one| one.weight * (one.end - one.start) as f64).sum();
+            assert!(sampled.len() <= room + 3 * 16);
+            assert!(
+                (steps - 2000.0).abs() < 1e-6 && (ns / end as f64 - 1.0).abs() < 0.01,
+                "{stalls_every}: {ns} {end}"
+            );
+        }
+    }
 }
