@@ -20,13 +20,20 @@ def estimate(values: list[float], sign: str = "") -> str:
     return f"{statistics.median(values):{sign}.3f} [{medians[25]:{sign}.3f}, {medians[974]:{sign}.3f}]"
 
 
+def in_total(own: list[float], baseline: list[float]) -> str:
+    rng = random.Random(0)
+    draws = (rng.choices(range(len(own)), k=len(own)) for _ in range(1000))
+    ratios = sorted(sum(own[at] for at in draw) / sum(baseline[at] for at in draw) for draw in draws)
+    return f"{sum(own) / sum(baseline):.3f} [{ratios[25]:.3f}, {ratios[974]:.3f}]"
+
+
 def table(times: Times) -> dict[str, str]:
     baseline = next(iter(times.values()))
     ratios = {name: [mine / base for mine, base in zip(own, baseline, strict=True)] for name, own in times.items()}
     rows = {}
     for name, own in ratios.items():
         rows[name] = f"{name:10} {statistics.median(times[name]):10.0f} ns  x{estimate(own)}"
-        rows[name] += f"  in total x{sum(times[name]) / sum(baseline):.3f}"
+        rows[name] += f"  in total x{in_total(times[name], baseline)}"
         if "floor" in ratios:
             differences = [mine - floor for mine, floor in zip(own, ratios["floor"], strict=True)]
             rows[name] += f"  from the floor {estimate(differences, '+')}"

@@ -24,6 +24,9 @@ nvidia-smi -L
 race train 8 "python3 $here/train.py 5"
 race decode 8 "python3 $here/workloads.py decode 2"
 race graphed 8 "python3 $here/workloads.py graphed 5"
+# Compiled once for all: each process would otherwise tune its own kernels, and run other code than its rivals.
+export JAX_COMPILATION_CACHE_DIR=$build/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
+[[ ${ONLY:-jax} == *jax* ]] && python3 "$here/workloads.py" jax 1 >/dev/null
 race jax 8 "python3 $here/workloads.py jax 10"
 # No more of these fit the GPU's memory.
 race heavy 2 "env HEAVY=1 python3 $here/train.py 2"
