@@ -148,7 +148,16 @@ impl<'a> Launch<'a> {
             }
             return false;
         };
-        let mut work = Box::new(Work { correlation, kind: OpKind::Graph, method, name: None, graph: None, chosen });
+        let changes_engine = self.stream.was_last_on_copy_engine();
+        let mut work = Box::new(Work {
+            correlation,
+            kind: OpKind::Graph,
+            method,
+            name: None,
+            graph: None,
+            chosen,
+            changes_engine,
+        });
         describe(&mut work);
         self.stream.add(Pending { launch: correlation, contents: Contents::Sample(bracket, work) });
         true
@@ -283,6 +292,9 @@ pub fn transfer(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>)
         }
         _ => true,
     };
+    if matches!(&kind, OpKind::Memcpy(copy) if transfers::takes_copy_engine(copy)) {
+        stream.note_on_copy_engine(launch.entered.correlation);
+    }
     let site = if is_plain { launch.site(&mut thread.sites, &mut thread.producer, b"") } else { None };
     let choice = match only_queues {
         true => launch.sample(site, key, Method::Held),

@@ -19,6 +19,8 @@ const LAUNCHES_PER_MARKER_WHILE_HOST_BOUND: u32 = 128;
 /// A stream's first held samples all measure the events' own gap, and then one in so many.
 const FIRST_CALIBRATIONS: u32 = 8;
 const SAMPLES_PER_CALIBRATION: u32 = 16;
+/// A stream changes back from a copy engine only after a sample's first event. On an H200 that takes 1 to 7 µs.
+const LONGEST_ENGINE_CHANGE_NS: u64 = 8_000;
 
 /// How a launch is timed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,12 +43,25 @@ pub struct Work {
     pub graph: Option<Arc<Executable>>,
     /// With its weight, if the sampler chose it.
     pub chosen: Option<(SampleKey, u32)>,
+    /// Whether the stream's work before it ran on a copy engine, and this does not.
+    pub changes_engine: bool,
 }
 
 impl Work {
+    /// The change of engine is taken to be whatever it took beyond the usual, as far as that can be.
+    pub fn duration_ns(&self, measured_ns: u64, usual_ns: Option<u64>) -> u64 {
+        match usual_ns {
+            Some(usual_ns) if self.changes_engine => {
+                usual_ns.clamp(measured_ns.saturating_sub(LONGEST_ENGINE_CHANGE_NS), measured_ns)
+            }
+            _ => measured_ns,
+        }
+    }
+
     /// How far the times of such work may be off on average, however many are taken.
     pub fn error_ns(&self, duration_ns: u64) -> u64 {
         let fixed_ns = match (self.method, self.kind) {
+            (Method::Held, _) if self.changes_engine => LONGEST_ENGINE_CHANGE_NS,
             (Method::Held, OpKind::Kernel(_)) => 300,
             (Method::Held, OpKind::Memset { .. } | OpKind::Graph) => 1_000,
             (Method::Held, OpKind::Memcpy(copy)) if copy.direction == Direction::DeviceToDevice => 1_000,
@@ -116,6 +131,7 @@ pub struct Stream {
     pub handle: Handle,
     pub context: Arc<Context>,
     held_samples: AtomicU32,
+    last_on_copy_engine: AtomicU64,
     /// Whether the last harvest found an event that had yet to happen. True until the first.
     pub is_behind: AtomicBool,
     /// A capture was begun on it, and has not ended.
@@ -138,6 +154,7 @@ impl Stream {
             handle,
             context,
             held_samples: AtomicU32::new(0),
+            last_on_copy_engine: AtomicU64::new(u64::MAX),
             is_behind: AtomicBool::new(true),
             began_capture: AtomicBool::new(false),
             is_destroyed: AtomicBool::new(false),
@@ -165,6 +182,15 @@ impl Stream {
 
     pub fn last_launch(&self) -> CorrelationId {
         CorrelationId(self.returned.load(Relaxed))
+    }
+
+    pub fn note_on_copy_engine(&self, launch: CorrelationId) {
+        self.last_on_copy_engine.store(launch.0, Relaxed);
+    }
+
+    /// False from when another such launch is noted until it has returned.
+    pub fn was_last_on_copy_engine(&self) -> bool {
+        self.last_on_copy_engine.load(Relaxed) == self.returned.load(Relaxed)
     }
 
     /// Call once for each launch that is not timed.
@@ -225,6 +251,9 @@ impl Stream {
         // Not now: the program may count on finding the stream idle.
         if self.context.is_anchor_due(at) {
             self.mark_next_launch();
+        } else if launch == self.last_launch() && self.launches_until_marker.load(Relaxed) > 0 {
+            // The wait has told what a marker would.
+            self.postpone_marker();
         }
     }
 

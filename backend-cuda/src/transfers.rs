@@ -15,6 +15,8 @@ const MEMORY_ARRAY: u32 = 3;
 /// After each come an address on the host, and one on a device.
 const TYPES_2D: [usize; 2] = [2, 9];
 const TYPES_3D: [usize; 2] = [4, 15];
+/// The driver puts a smaller upload in among the stream's commands.
+const LARGEST_INLINE_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Copy)]
 struct Place {
@@ -57,6 +59,14 @@ pub fn only_queues(call: &Call<'_>, copy: &Memcpy) -> bool {
     let is_direct = |kind| matches!(kind, MemoryKind::Device | MemoryKind::Pinned);
     let is_asynchronous = call.spec().is_async || copy.direction == Direction::DeviceToDevice;
     is_asynchronous && is_direct(copy.source) && is_direct(copy.destination) && copy.direction != Direction::HostToHost
+}
+
+pub fn takes_copy_engine(copy: &Memcpy) -> bool {
+    match copy.direction {
+        Direction::DeviceToDevice => false,
+        Direction::HostToDevice => copy.bytes > LARGEST_INLINE_BYTES,
+        _ => true,
+    }
 }
 
 /// Whether its stream has finished by the time that the call returns.

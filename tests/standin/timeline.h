@@ -1,9 +1,11 @@
 // The stand-in driver's streams and events, which run on the host's clock. They start with the first event that is made.
 // As on an H100, two events with nothing between them are 1.25 µs apart, and two around some work 2.375 µs more than it.
+// A kernel that follows a large copy begins 5 µs late, for the change of engine.
 #include <chrono>
 #include <deque>
 #include <map>
 #include <mutex>
+#include <utility>
 
 struct CUevent_st {
   uint64_t context_id;
@@ -13,7 +15,7 @@ struct CUevent_st {
 };
 
 namespace timeline {
-constexpr uint64_t GAP_NS = 1250, START_NS = 1125, NEVER = UINT64_MAX / 2;
+constexpr uint64_t GAP_NS = 1250, START_NS = 1125, CHANGE_NS = 5000, NEVER = UINT64_MAX / 2;
 
 // A wait for a word, an event, or work.
 struct Entry {
@@ -25,6 +27,7 @@ struct Entry {
 
 struct Stream {
   uint64_t free_at;
+  bool is_on_copy_engine;
   // From the first wait that is not over.
   std::deque<Entry> waiting;
 };
@@ -78,7 +81,11 @@ static CUresult query(CUevent event) {
 static void run(const Operation& work) {
   if (!is_running) return;
   if (work.kernel && work.kernel->traps) has_faulted = true;
-  add(work.stream, {nullptr, 0, nullptr, !work.kernel ? work.bytes : work.kernel->stalls ? NEVER : work.kernel->duration_ns});
+  std::unique_lock guard(lock);
+  bool is_large_copy = work.kind == CUPTI_ACTIVITY_KIND_MEMCPY && work.bytes >= 1 << 16;
+  uint64_t change_ns = std::exchange(streams[work.stream].is_on_copy_engine, is_large_copy) ? CHANGE_NS : 0;
+  guard.unlock();
+  add(work.stream, {nullptr, 0, nullptr, !work.kernel ? work.bytes : work.kernel->stalls ? NEVER : change_ns + work.kernel->duration_ns});
   static const bool is_blocking = getenv("STANDIN_BLOCKING");
   if (is_blocking) wait(work.stream);
 }

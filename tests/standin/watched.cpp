@@ -94,6 +94,21 @@ static void repeats(bool unmaps) {
   }
 }
 
+// `always` runs only after a copy. `uneven` has more to do after a copy.
+static void after_copies() {
+  static char pageable[1 << 16];
+  CUfunction mixed = load("mixed", 2000), always = load("always", 2000);
+  CUfunction uneven[] = {load("uneven", 2000), load("uneven", 100'000)};
+  launch(mixed, nullptr, 10);
+  for (int step = 0; step < 200; step++) {
+    for (CUfunction kernel : {mixed, always, uneven[1]}) {
+      CU(cuMemcpyAsync)(CUdeviceptr(pageable), 256, sizeof pageable, nullptr);
+      launch(kernel, nullptr);
+    }
+    launch(mixed, nullptr), launch(uneven[0], nullptr);
+  }
+}
+
 // Two on each GPU with streams of their own, two on their default streams, and two that share one.
 static void threads() {
   std::vector<std::thread> all;
@@ -175,6 +190,7 @@ int main(int, char** arguments) {
       {"calls", calls},
       {"repeats-and-frees", [] { repeats(false); }},
       {"repeats-and-unmaps", [] { repeats(true); }},
+      {"after-copies", after_copies},
       {"threads", threads},
       {"beside-a-capture", beside_a_capture},
       {"contexts", contexts},

@@ -124,6 +124,23 @@ fn check_repeats(scenario: &str) {
 }
 
 #[test]
+fn the_change_from_a_copy_engine_is_not_a_kernels_time() {
+    let sandbox = with_programs(stand_in!());
+    watch(&sandbox, "--sample 1", "loading after-copies");
+    let report = sandbox.report(TRACE);
+    let mean_and_error = |name: &str| {
+        let row = report["kernels"].as_array().unwrap().iter().find(|row| row["name"] == name).unwrap();
+        ["total_ns", "error_ns"].map(|key| row[key].as_u64().unwrap() / row["count"].as_u64().unwrap())
+    };
+    assert_eq!(mean_and_error("mixed")[0], 2000);
+    // Nothing tells the change from these kernels' own times, so their errors have to cover it.
+    for (name, true_ns) in [("always", 2000), ("uneven", 51_000)] {
+        let [mean_ns, error_ns] = mean_and_error(name);
+        assert!(mean_ns.abs_diff(true_ns) <= error_ns.min(5000), "{name}: {mean_ns} ± {error_ns}");
+    }
+}
+
+#[test]
 fn xla_is_given_no_domain_and_so_makes_no_ranges() {
     let sandbox = stand_in!();
     let outcome = sandbox.run(&format!("watch -- {}/xla", crate::payloads::programs().display()));
