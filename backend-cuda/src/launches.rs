@@ -292,7 +292,7 @@ pub fn transfer(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>)
         }
         _ => true,
     };
-    if matches!(&kind, OpKind::Memcpy(copy) if transfers::takes_copy_engine(copy)) {
+    if matches!(&kind, OpKind::Memcpy(copy) if transfers::may_take_copy_engine(copy)) {
         stream.note_on_copy_engine(launch.entered.correlation);
     }
     let site = if is_plain { launch.site(&mut thread.sites, &mut thread.producer, b"") } else { None };

@@ -15,8 +15,8 @@ const MEMORY_ARRAY: u32 = 3;
 /// After each come an address on the host, and one on a device.
 const TYPES_2D: [usize; 2] = [2, 9];
 const TYPES_3D: [usize; 2] = [4, 15];
-/// The driver puts a smaller upload in among the stream's commands.
-const LARGEST_INLINE_BYTES: u64 = 16 << 10;
+/// The driver puts such an upload from pageable memory in among the stream's commands.
+const LARGEST_INLINE_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy)]
 struct Place {
@@ -61,10 +61,10 @@ pub fn only_queues(call: &Call<'_>, copy: &Memcpy) -> bool {
     is_asynchronous && is_direct(copy.source) && is_direct(copy.destination) && copy.direction != Direction::HostToHost
 }
 
-pub fn takes_copy_engine(copy: &Memcpy) -> bool {
+pub fn may_take_copy_engine(copy: &Memcpy) -> bool {
     match copy.direction {
         Direction::DeviceToDevice => false,
-        Direction::HostToDevice => copy.bytes > LARGEST_INLINE_BYTES,
+        Direction::HostToDevice => copy.source != MemoryKind::Pageable || copy.bytes > LARGEST_INLINE_BYTES,
         _ => true,
     }
 }

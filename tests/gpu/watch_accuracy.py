@@ -1,22 +1,45 @@
 """Sets `watch`'s estimates against `record`'s times: `watch_accuracy.py GPUTRACE FOLDER [WORKLOAD...]`.
 
-It needs the GPU alone. Each workload runs for about RUN_SECONDS (60) under each command. WATCH holds more options.
+It needs the GPU alone. Each workload runs for RUN_SECONDS (60) under `watch`, and then for as many steps under
+`record`, or for RECORD_SHARE of them. WATCH holds more options.
 """
 
 import json
+import math
 import os
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 YARDSTICK = Path(__file__).resolve().parents[2] / "bench/yardstick"
-# About how many steps each makes in a second.
-STEPS = {"train": 55, "decode": 18, "resnet": 40, "graphed": 80}
+sys.path.insert(0, str(YARDSTICK))
+from race import wait_for_reader  # noqa: E402
+
+WORKLOADS = ["train", "decode", "resnet", "graphed"]
+STEPS_IN_A_TURN = 20
 
 
-def command(workload, seconds):
+def run(prefix, workload, seconds=math.inf, turns=math.inf):
+    """Gives the workload turns until either limit is reached, and returns how many."""
     program = ["train.py"] if workload == "train" else ["workloads.py", workload]
-    return [sys.executable, str(YARDSTICK / program[0]), *program[1:], str(int(STEPS[workload] * seconds))]
+    command = [*prefix, "--", sys.executable, YARDSTICK / program[0], *program[1:], str(STEPS_IN_A_TURN)]
+    with tempfile.TemporaryDirectory() as folder:
+        for pipe in ("go", "done"):
+            os.mkfifo(f"{folder}/baton.{pipe}")
+        process = subprocess.Popen(command, env={**os.environ, "BATON": f"{folder}/baton"})
+        with (
+            open(wait_for_reader(f"{folder}/baton.go", workload, process), "w") as go,
+            open(f"{folder}/baton.done") as done,
+        ):
+            deadline, taken = time.monotonic() + seconds, 0
+            while taken < turns and time.monotonic() < deadline:
+                print(file=go, flush=True)
+                taken += 1
+                float(done.readline())
+        assert process.wait(300) == 0
+    return taken
 
 
 def kernels(gputrace, trace):
@@ -26,7 +49,7 @@ def kernels(gputrace, trace):
     return rows | {f"graph {place}": row for place, row in enumerate(report["by_graph"])}
 
 
-def judge(workload, truth, estimates):
+def judge(workload, truth, estimates, has_the_same_steps):
     """Prints the ten largest kernels, and returns the claims that do not hold."""
     largest = sorted(truth, key=lambda name: -truth[name]["total_ns"])[: 1 if workload == "graphed" else 10]
     close = covered = 0
@@ -37,11 +60,12 @@ def judge(workload, truth, estimates):
         close += abs(mean_ns - true_ns) <= (0.03 * true_ns if workload == "graphed" else max(0.1 * true_ns, 300))
         covered += abs(mean_ns - true_ns) <= error_ns
         print(f"  {true_ns:10.0f} ns, {mean_ns:10.0f} ± {error_ns:6.0f} from {row['samples']:5}  {name[:60]}")
-    ratio = sum(row["total_ns"] or 0 for row in estimates.values()) / sum(row["total_ns"] for row in truth.values())
+    true_total_ns = sum(row["total_ns"] / row["count"] * estimates[name]["count"] for name, row in truth.items())
+    ratio = sum(row["total_ns"] or 0 for row in estimates.values()) / true_total_ns
     print(f"  in total x{ratio:.3f}")
     counts = [{name: row["count"] for name, row in rows.items()} for rows in (truth, estimates)]
     checks = {
-        "each kernel's count is the same": counts[0] == counts[1],
+        "each kernel's count is the same": counts[0] == counts[1] or not has_the_same_steps,
         "the total is within 5%": abs(ratio - 1) <= 0.05,
         "each of the largest is close": close == len(largest),
         "the stated error covers 9 in 10": covered >= 0.9 * len(largest),
@@ -51,14 +75,14 @@ def judge(workload, truth, estimates):
 
 def main():
     gputrace, folder, *chosen = sys.argv[1:]
-    modes = {"record": ["--graphs", "whole"], "watch": ["--ring", "10m", *os.environ.get("WATCH", "").split()]}
+    share = float(os.environ.get("RECORD_SHARE", "1"))
     failed = False
-    for workload in chosen or STEPS:
-        traces = [Path(folder) / f"accuracy-{workload}-{mode}.pftrace" for mode in modes]
-        program = command(workload, float(os.environ.get("RUN_SECONDS", "60")))
-        for trace, (mode, options) in zip(traces, modes.items(), strict=True):
-            subprocess.run([gputrace, mode, "-o", trace, *options, "--", *program], check=True, timeout=300)
-        wrong = judge(workload, *(kernels(gputrace, trace) for trace in traces))
+    for workload in chosen or WORKLOADS:
+        watched, recorded = (Path(folder) / f"accuracy-{workload}-{mode}.pftrace" for mode in ("watch", "record"))
+        watch = [gputrace, "watch", "-o", watched, "--ring", "10m", *os.environ.get("WATCH", "").split()]
+        turns = run(watch, workload, seconds=float(os.environ.get("RUN_SECONDS", "60")))
+        run([gputrace, "record", "-o", recorded, "--graphs", "whole"], workload, turns=math.ceil(turns * share))
+        wrong = judge(workload, kernels(gputrace, recorded), kernels(gputrace, watched), share == 1)
         print(f"{workload}: " + ("; ".join(f"NOT TRUE: {claim}" for claim in wrong) or "ok"), flush=True)
         failed |= bool(wrong)
     return int(failed)
