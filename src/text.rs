@@ -8,7 +8,8 @@ use gputrace_core::{Error, Result};
 
 /// One line on stderr. It may quote the user's text.
 pub fn say(line: &str) {
-    let _ = writeln!(std::io::stderr(), "gputrace: {}", printable(line));
+    // In one write, so that the lines of ranks that share a log do not mix.
+    let _ = std::io::stderr().write_all(format!("gputrace: {}\n", printable(line)).as_bytes());
 }
 
 /// A reader that has gone, as `head` does, is no error.

@@ -171,5 +171,5 @@ fn new_recorder(tracing: Tracing, process: Process, client: Option<Arc<Client>>,
 
 /// For when there is no CLI, or it cannot be told.
 pub fn complain(message: &impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "gputrace: {message}");
+    let _ = std::io::stderr().write_all(format!("gputrace: {message}\n").as_bytes());
 }

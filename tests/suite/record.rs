@@ -1,5 +1,8 @@
 //! `gputrace record` and `report`, with `gputrace simulate` as the program.
 
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
+
 use gputrace_core::Category;
 use gputrace_testkit::{TraceProcessor, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
@@ -118,6 +121,18 @@ fn a_signal_to_gputrace_reaches_the_program() {
 fn the_programs_input_output_and_status_are_its_own() {
     let outcome = Sandbox::new().shell(r#"echo hello | "$GPUTRACE" record -- sh -c 'cat; exit 42'"#);
     assert_eq!(outcome.exits(42).stdout, "hello\n");
+}
+
+#[test]
+fn each_line_is_written_whole_so_that_ranks_can_share_a_log() {
+    // Each write is a datagram.
+    let (log, stderr) = UnixDatagram::pair().unwrap();
+    let sandbox = Sandbox::new();
+    assert!(sandbox.command(r#""$GPUTRACE" record -- true"#).stderr(OwnedFd::from(stderr)).status().unwrap().success());
+    let mut first = [0; 1024];
+    let length = log.recv(&mut first).unwrap();
+    let first = str::from_utf8(&first[..length]).unwrap();
+    assert!(first.starts_with("gputrace: warning: ") && first.ends_with('\n'), "{first:?}");
 }
 
 #[test]

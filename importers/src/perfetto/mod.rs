@@ -10,7 +10,7 @@ mod segment;
 mod table;
 
 use std::fs::File;
-use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use gputrace_core::{Batch, Error, Result};
@@ -29,11 +29,12 @@ pub struct PerfettoReader<R> {
     decoder: SegmentDecoder,
 }
 
-impl PerfettoReader<BufReader<File>> {
+impl PerfettoReader<File> {
+    /// With no buffer: a segment is read whole, and skipping one reads only its opener.
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let file = File::open(path).map_err(|error| gputrace_core::unreadable(&name, &error))?;
-        Ok(Self::new(BufReader::new(file), name))
+        Ok(Self::new(file, name))
     }
 }
 
