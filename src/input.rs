@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use gputrace_analysis::{Edit, Editor, Overview, Trace, TraceBuilder};
@@ -13,6 +14,7 @@ use crate::cli::CutArgs;
 use crate::text::{self, duration};
 
 const QUIET_FOR: Duration = Duration::from_millis(300);
+const RELEASE_EVERY: Duration = Duration::from_millis(250);
 const SKIPPED_SHOWN: usize = 20;
 
 pub struct Input {
@@ -113,8 +115,16 @@ impl Input {
     }
 
     fn whole_trace(&mut self, builder: TraceBuilder, step: Option<&str>) -> Result<Trace> {
+        let released_at = Mutex::new(Instant::now());
         let add = |batch: Batch| {
             builder.add(&batch);
+            // An importer frees its records as it gives them, on another thread than the one that needs the room.
+            if let Ok(mut at) = released_at.try_lock()
+                && at.elapsed() > RELEASE_EVERY
+            {
+                gputrace_process::release_freed_memory();
+                *at = Instant::now();
+            }
             Ok(())
         };
         let remarks = self.with_progress("reading", |files, progress| files.read_on_all_cores(progress, &add))?;
