@@ -1,7 +1,7 @@
 """Sets `watch`'s estimates against `record`'s times: `watch_accuracy.py GPUTRACE FOLDER [WORKLOAD...]`.
 
 It needs the GPU alone. Each workload runs for RUN_SECONDS (60) under `watch`, and then for as many steps under
-`record`, or for RECORD_SHARE of them. WATCH holds more options.
+`record`: a kernel's time may change as the training goes on. WATCH holds more options.
 """
 
 import json
@@ -49,9 +49,10 @@ def kernels(gputrace, trace):
     return rows | {f"graph {place}": row for place, row in enumerate(report["by_graph"])}
 
 
-def judge(workload, truth, estimates, has_the_same_steps):
-    """Prints the ten largest kernels, and returns the claims that do not hold."""
-    largest = sorted(truth, key=lambda name: -truth[name]["total_ns"])[: 1 if workload == "graphed" else 10]
+def judge(workload, truth, estimates):
+    """Prints the ten largest kernels by either tool, and returns the claims that do not hold."""
+    sizes = {name: max(row["total_ns"], estimates[name]["total_ns"] or 0) for name, row in truth.items()}
+    largest = sorted(sizes, key=sizes.get, reverse=True)[: 1 if workload == "graphed" else 10]
     close = covered = 0
     for name in largest:
         row, count = estimates[name], estimates[name]["count"]
@@ -60,12 +61,12 @@ def judge(workload, truth, estimates, has_the_same_steps):
         close += abs(mean_ns - true_ns) <= (0.03 * true_ns if workload == "graphed" else max(0.1 * true_ns, 300))
         covered += abs(mean_ns - true_ns) <= error_ns
         print(f"  {true_ns:10.0f} ns, {mean_ns:10.0f} ± {error_ns:6.0f} from {row['samples']:5}  {name[:60]}")
-    true_total_ns = sum(row["total_ns"] / row["count"] * estimates[name]["count"] for name, row in truth.items())
+    true_total_ns = sum(row["total_ns"] for row in truth.values())
     ratio = sum(row["total_ns"] or 0 for row in estimates.values()) / true_total_ns
     print(f"  in total x{ratio:.3f}")
     counts = [{name: row["count"] for name, row in rows.items()} for rows in (truth, estimates)]
     checks = {
-        "each kernel's count is the same": counts[0] == counts[1] or not has_the_same_steps,
+        "each kernel's count is the same": counts[0] == counts[1],
         "the total is within 5%": abs(ratio - 1) <= 0.05,
         "each of the largest is close": close == len(largest),
         "the stated error covers 9 in 10": covered >= 0.9 * len(largest),
@@ -75,14 +76,13 @@ def judge(workload, truth, estimates, has_the_same_steps):
 
 def main():
     gputrace, folder, *chosen = sys.argv[1:]
-    share = float(os.environ.get("RECORD_SHARE", "1"))
     failed = False
     for workload in chosen or WORKLOADS:
         watched, recorded = (Path(folder) / f"accuracy-{workload}-{mode}.pftrace" for mode in ("watch", "record"))
         watch = [gputrace, "watch", "-o", watched, "--ring", "10m", *os.environ.get("WATCH", "").split()]
         turns = run(watch, workload, seconds=float(os.environ.get("RUN_SECONDS", "60")))
-        run([gputrace, "record", "-o", recorded, "--graphs", "whole"], workload, turns=math.ceil(turns * share))
-        wrong = judge(workload, kernels(gputrace, recorded), kernels(gputrace, watched), share == 1)
+        run([gputrace, "record", "-o", recorded, "--graphs", "whole"], workload, turns=turns)
+        wrong = judge(workload, kernels(gputrace, recorded), kernels(gputrace, watched))
         print(f"{workload}: " + ("; ".join(f"NOT TRUE: {claim}" for claim in wrong) or "ok"), flush=True)
         failed |= bool(wrong)
     return int(failed)
