@@ -124,6 +124,7 @@ pub mod cuda {
         let mut tracer = CuptiTracer::default();
         tracer.start(config, sinks)?;
         gputrace_backend_cupti::late::catch_up();
+        crate::exit::finish_before_loaded_libraries();
         Ok(Box::new(tracer))
     }
 

@@ -17,11 +17,15 @@ const PATIENCE_IN_A_HURRY: Duration = Duration::from_secs(2);
 /// Python's forked workers end with `_exit`, which runs no handler, and their last GPU records would die with
 /// them. So the program's own calls to it come to us first.
 pub fn watch() {
+    finish_before_loaded_libraries();
     // SAFETY: the library is never unloaded, and `exit_now` has the signature and the effect of `_exit`.
-    unsafe {
-        libc::atexit(at_exit);
-        loaded::redirect_all_imports(&[(c"_exit", exit_now as *const _), (c"_Exit", exit_now as _)]);
-    }
+    unsafe { loaded::redirect_all_imports(&[(c"_exit", exit_now as *const _), (c"_Exit", exit_now as _)]) };
+}
+
+/// Call after loading a library that the trace's end needs. Handlers and destructors run last first.
+pub fn finish_before_loaded_libraries() {
+    // SAFETY: the library is never unloaded.
+    unsafe { libc::atexit(at_exit) };
 }
 
 extern "C" fn at_exit() {

@@ -313,7 +313,16 @@ static void flush(bool forced) {
   for (Buffer& buffer : ready) take_back(nullptr, 0, buffer.start, buffer.size, buffer.used);
 }
 
-CUptiResult cuptiActivityFlushAll(uint32_t forced) { return flush(forced), CUPTI_SUCCESS; }
+// Its buffers are freed at exit, before any handler that was registered earlier than its loading.
+static std::atomic<bool> is_destroyed;
+[[gnu::constructor]] static void note_destruction() {
+  atexit([] { is_destroyed = true; });
+}
+
+CUptiResult cuptiActivityFlushAll(uint32_t forced) {
+  if (is_destroyed) fputs("stand-in: flushed after its destructors\n", stderr), abort();
+  return flush(forced), CUPTI_SUCCESS;
+}
 
 CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t used, CUpti_Activity** record) {
   uint8_t* next = *record ? reinterpret_cast<uint8_t*>(*record) + size_of((*record)->kind) : buffer;

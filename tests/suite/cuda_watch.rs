@@ -226,13 +226,25 @@ fn cupti_times_each_window_and_every_launch_is_counted_once() {
         job.let_run(500);
         sandbox.run("stop").exits(0).says(window);
         let report = sandbox.report(window);
-        assert!(report["timing"] == "every" && report["calls"].as_u64() >= Some(400), "{report}");
+        assert!(report["timing"] == "every" && report["kernels"][0]["count"].as_u64() >= Some(400), "{report}");
     }
     job.let_run(500);
     sandbox.write("enough", "");
     let launched: u64 = job.wait().exits(0).stdout.lines().nth_back(1).unwrap().parse().unwrap();
     assert_eq!(counts(&sandbox), json!({"quick": launched}));
     assert!(sandbox.slices(Category::Kernel).len() >= 800);
+}
+
+#[test]
+fn a_program_may_exit_inside_a_window() {
+    let sandbox = with_programs(stand_in!());
+    let job = sandbox.watch(r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#, r#""$PROGRAMS"/loading until-told"#);
+    job.let_run(100);
+    sandbox.run("start").exits(0);
+    job.let_run(500);
+    sandbox.write("enough", "");
+    let launched: u64 = job.wait().exits(0).stdout.lines().nth_back(1).unwrap().parse().unwrap();
+    assert_eq!(counts(&sandbox), json!({"quick": launched}));
 }
 
 #[test]
