@@ -13,6 +13,7 @@
 #include <cstring>
 #include <fstream>
 #include <map>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -100,6 +101,9 @@ void start(uint64_t argument) {
 void stop(uint64_t argument) {
   auto& handle = *reinterpret_cast<Handle*>(argument);
   require(handle.state == Handle::kRunning || fault("overlap"), "stopped before it started");
+  // Two queues that were let through together each run a stop packet, on threads of their own.
+  static std::mutex one_at_a_time;
+  std::lock_guard lock(one_at_a_time);
   for (uint32_t engine = 0; engine < 32; engine++) {
     if (!(handle.parameters.at(kEngineMask) >> engine & 1)) continue;
     std::ifstream file(getenv("ATT_REPLAY") + ("/" + std::to_string(engine)) + ".att", std::ios::binary);
