@@ -48,7 +48,8 @@ fn map_device() {
     let Ok(name) = std::ffi::CString::new(DEVICE_NAME) else { return };
     // SAFETY: a new mapping of a new file, which nothing reads.
     unsafe {
-        let file = libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC);
+        // The wheel is for a C library that has no function for it.
+        let file = libc::syscall(libc::SYS_memfd_create, name.as_ptr(), libc::MFD_CLOEXEC) as libc::c_int;
         libc::mmap(std::ptr::null_mut(), 1, libc::PROT_NONE, libc::MAP_SHARED, file, 0);
         libc::close(file);
     }
