@@ -226,7 +226,8 @@ fn cupti_times_each_window_and_every_launch_is_counted_once() {
         job.let_run(500);
         sandbox.run("stop").exits(0).says(window);
         let report = sandbox.report(window);
-        assert!(report["timing"] == "every" && report["kernels"][0]["count"].as_u64() >= Some(400), "{report}");
+        assert!(report["timing"] == "every" && report["calls"].as_u64() >= Some(400), "{report}");
+        assert!(report["kernels"][0]["count"].as_u64() >= Some(400), "{report}");
     }
     job.let_run(500);
     sandbox.write("enough", "");
