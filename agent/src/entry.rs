@@ -122,9 +122,8 @@ pub mod cuda {
             return Err(Error::new(problem, "Use `gputrace record --paused` for such a program."));
         }
         let mut tracer = CuptiTracer::default();
-        tracer.start(config, sinks)?;
-        gputrace_backend_cupti::late::catch_up();
-        crate::exit::finish_before_loaded_libraries();
+        crate::exit::load_first(|| tracer.start(config, sinks).map(|()| gputrace_backend_cupti::late::catch_up()))
+            .ok_or_else(|| Error::new("the program was already exiting", "Start the window earlier."))??;
         Ok(Box::new(tracer))
     }
 

@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
@@ -114,6 +115,25 @@ def killed(name):
     return {"it exits as killed": result.returncode == 137, "its launches are there": launches(report) == 5000}
 
 
+def exits_at_window(delay_s, name):
+    """The program ends that long after `start`: while CUPTI loads, or inside the window."""
+    trace = out / f"watch-{name}.pftrace"
+    command = [gputrace, "watch", "-o", trace, "--", compiled(HERE / "watch_unharmed.cu"), "until-told"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, text=True, **pipes) as job:
+        job.stdout.readline()
+        with subprocess.Popen([gputrace, "start", str(job.pid)], stderr=subprocess.DEVNULL):
+            time.sleep(delay_s)
+            output = job.communicate(timeout=100)[0]
+    (out / f"watch-{name}.txt").write_text(output)
+    report = json.loads(run(f"{gputrace} report --json {trace}").stdout)
+    return {
+        "it succeeds": job.returncode == 0,
+        f"it made {launches(report)} launches": f"runs={launches(report)} " in output,
+        "the trace is complete": report["complete"],
+    }
+
+
 def dumps_of(name):
     dumps = out.glob(f"watch-{name}.*dump*.pftrace")
     text = "".join(run(f"{gputrace} report {dump}").stdout for dump in sorted(dumps)[-1:])
@@ -161,6 +181,8 @@ def cases():
         "killed": killed,
         "stall": stall,
     }
+    for delay_ms in [10, 30, 50, 70, 100, 130, 160, 200, 250, 300, 400, 600, 1000, 3000]:
+        found[f"exit-after-{delay_ms}ms"] = partial(exits_at_window, delay_ms / 1000)
     programs = ["while_node 10000", "child_kernels", "device_graphs", "device_graphs tail", "disabled_node"]
     programs += ["unloaded_code", "unloaded_code lib", "context_memory", "exec true"]
     for program in programs if planted else []:

@@ -2,6 +2,7 @@
 // same with and without `watch`. No kernel spins for more than a few seconds.
 #include <cuda.h>
 #include <cuda_runtime.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -160,13 +161,19 @@ static void stall() {
   spin<<<1, 1>>>(0), launch(1000), spin<<<1, 1>>>(4'000'000'000), launch(3000);
 }
 
+// It says when it has begun, and goes on until its input ends.
+static void until_told() {
+  launch(100), puts("running"), fflush(stdout);
+  for (pollfd input{0, POLLIN}; poll(&input, 1, 1) == 0;) launch(10);
+}
+
 int main(int, char** arguments) {
   std::map<std::string, void (*)()> scenarios = {
       {"plain", [] { launch(5000); }},
       {"lazy", [] { spin<<<1, 1, 0, new_stream()>>>(50'000'000), load_lazily<40>(new_stream()); }},
       {"killed", [] { launch(5000), cudaDeviceSynchronize(), usleep(500'000), raise(SIGKILL); }},
       {"captures", captures}, {"stops", stops},   {"meetings", meetings}, {"contexts", contexts},
-      {"threads", threads},   {"errors", errors}, {"stall", stall},
+      {"threads", threads},   {"errors", errors}, {"stall", stall},       {"until-told", until_told},
   };
   scenarios.at(arguments[1])();
   print_counts();

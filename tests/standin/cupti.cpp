@@ -6,6 +6,7 @@
 //   STANDIN_WITHHELD    "blank": a buffer that is held back has no times; "wrong": it has wrong ones
 //   STANDIN_MIG         the device is a MIG instance
 //   STANDIN_BLOCKED     the first launch finds the command buffer full; at exit it says whether its data was freed
+//   STANDIN_SLOW_START  subscribing makes the file `subscribing`, and lasts until an exit would have destroyed it
 //   STANDIN_FLAGS       as with the real one, the kind of a record has its top bit set until the record has its times
 #include <fcntl.h>
 #include <malloc.h>
@@ -344,6 +345,8 @@ static void attach() {
 }
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc function, void* user) {
+  if (getenv("STANDIN_SLOW_START")) close(creat("subscribing", 0600)), usleep(500'000);
+  if (is_destroyed) fputs("stand-in: subscribed after its destructors\n", stderr), abort();
   // The driver serves one copy of CUPTI.
   if (subscriber || (standin_observer.callback && !is_attached)) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   attach();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use gputrace_core::{Category, Detail, Direction, MemoryKind, OpKind, Unsampled};
-use gputrace_testkit::{cuda_compiler, output_of, repository};
+use gputrace_testkit::{cuda_compiler, output_of, repository, wait_until};
 use serde_json::{Value, json};
 
 use crate::cuda::{built, stand_in, stand_in_for};
@@ -244,6 +244,21 @@ fn a_program_may_exit_inside_a_window() {
     sandbox.run("start").exits(0);
     job.let_run(500);
     sandbox.write("enough", "");
+    let launched: u64 = job.wait().exits(0).stdout.lines().nth_back(1).unwrap().parse().unwrap();
+    assert_eq!(counts(&sandbox), json!({"quick": launched}));
+}
+
+#[test]
+fn a_program_may_exit_while_a_window_loads_cupti() {
+    let sandbox = with_programs(stand_in!());
+    let program = r#"env STANDIN_SLOW_START=1 "$PROGRAMS"/loading until-told"#;
+    let job = sandbox.watch(r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#, program);
+    job.let_run(100);
+    std::thread::scope(|scope| {
+        scope.spawn(|| sandbox.run("start"));
+        wait_until("CUPTI is starting", || sandbox.path("subscribing").exists());
+        sandbox.write("enough", "");
+    });
     let launched: u64 = job.wait().exits(0).stdout.lines().nth_back(1).unwrap().parse().unwrap();
     assert_eq!(counts(&sandbox), json!({"quick": launched}));
 }
