@@ -21,25 +21,32 @@ WORKLOADS = ["train", "decode", "resnet", "graphed"]
 STEPS_IN_A_TURN = 20
 
 
-def run(prefix, workload, seconds=math.inf, turns=math.inf):
-    """Gives the workload turns until either limit is reached, and returns how many."""
-    program = ["train.py"] if workload == "train" else ["workloads.py", workload]
-    command = [*prefix, "--", sys.executable, YARDSTICK / program[0], *program[1:], str(STEPS_IN_A_TURN)]
-    with tempfile.TemporaryDirectory() as folder:
+class Job:
+    """A workload that warms up, and then waits for its turns."""
+
+    def __init__(self, prefix, workload, trace):
+        program = ["train.py"] if workload == "train" else ["workloads.py", workload]
+        command = [sys.executable, YARDSTICK / program[0], *program[1:], str(STEPS_IN_A_TURN)]
+        self.trace = trace
+        self.folder = tempfile.TemporaryDirectory()
+        self.baton = f"{self.folder.name}/baton"
         for pipe in ("go", "done"):
-            os.mkfifo(f"{folder}/baton.{pipe}")
-        process = subprocess.Popen(command, env={**os.environ, "BATON": f"{folder}/baton"})
-        with (
-            open(wait_for_reader(f"{folder}/baton.go", workload, process), "w") as go,
-            open(f"{folder}/baton.done") as done,
-        ):
+            os.mkfifo(f"{self.baton}.{pipe}")
+        self.process = subprocess.Popen([*prefix, "-o", trace, "--", *command], env={**os.environ, "BATON": self.baton})
+
+    def wait_until_ready(self):
+        self.go = wait_for_reader(f"{self.baton}.go", self.trace.stem, self.process)
+
+    def run(self, seconds=math.inf, turns=math.inf):
+        """Gives it turns until either limit is reached, and returns how many."""
+        with open(self.go, "w") as go, open(f"{self.baton}.done") as done:
             deadline, taken = time.monotonic() + seconds, 0
             while taken < turns and time.monotonic() < deadline:
                 print(file=go, flush=True)
                 taken += 1
                 float(done.readline())
-        assert process.wait(300) == 0
-    return taken
+        assert self.process.wait(300) == 0
+        return taken
 
 
 def kernels(gputrace, trace):
@@ -76,13 +83,21 @@ def judge(workload, truth, estimates):
 
 def main():
     gputrace, folder, *chosen = sys.argv[1:]
+    watch = [gputrace, "watch", "--ring", "10m", *os.environ.get("WATCH", "").split()]
+    prefixes = {"watch": watch, "record": [gputrace, "record", "--graphs", "whole"]}
+    # Starting takes as long as running, so they all start together.
+    jobs = {
+        (workload, mode): Job(prefix, workload, Path(folder) / f"accuracy-{workload}-{mode}.pftrace")
+        for workload in chosen or WORKLOADS
+        for mode, prefix in prefixes.items()
+    }
+    for job in jobs.values():
+        job.wait_until_ready()
     failed = False
     for workload in chosen or WORKLOADS:
-        watched, recorded = (Path(folder) / f"accuracy-{workload}-{mode}.pftrace" for mode in ("watch", "record"))
-        watch = [gputrace, "watch", "-o", watched, "--ring", "10m", *os.environ.get("WATCH", "").split()]
-        turns = run(watch, workload, seconds=float(os.environ.get("RUN_SECONDS", "60")))
-        run([gputrace, "record", "-o", recorded, "--graphs", "whole"], workload, turns=turns)
-        wrong = judge(workload, kernels(gputrace, recorded), kernels(gputrace, watched))
+        watched, recorded = jobs[workload, "watch"], jobs[workload, "record"]
+        recorded.run(turns=watched.run(seconds=float(os.environ.get("RUN_SECONDS", "60"))))
+        wrong = judge(workload, kernels(gputrace, recorded.trace), kernels(gputrace, watched.trace))
         print(f"{workload}: " + ("; ".join(f"NOT TRUE: {claim}" for claim in wrong) or "ok"), flush=True)
         failed |= bool(wrong)
     return int(failed)
