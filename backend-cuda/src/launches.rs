@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use gputrace_core::spool::Producer;
 use gputrace_core::{
     CorrelationId, Direction, ExpectedOps, Level, MemoryKind, OpKind, SampleKey, ThreadId, Timestamp, Unsampled, blocks,
 };
@@ -18,7 +17,7 @@ use crate::repeat::Request;
 use crate::sites::{Site, Sites};
 use crate::spec::Action;
 use crate::stream::{Contents, Method, Pending, Stream, Work};
-use crate::thread::{Thread, will_clean_up};
+use crate::thread::Thread;
 use crate::transfers;
 use crate::watcher::{Entered, Watcher};
 
@@ -93,12 +92,7 @@ impl<'a> Launch<'a> {
     }
 
     /// The site with which the hot path will log such launches. `None` if it cannot.
-    fn site<'s>(
-        &self,
-        sites: &'s mut Sites,
-        keeps_with: &mut Option<&'static Producer>,
-        kernel: &[u8],
-    ) -> Option<&'s mut Site> {
+    fn site<'s>(&self, sites: &'s mut Sites, kernel: &[u8]) -> Option<&'s mut Site> {
         let key = Request::of(self.call, self.call.spec().form?)?.site(self.call, self.stream);
         if sites.get(key).is_some() {
             return sites.get(key);
@@ -107,10 +101,7 @@ impl<'a> Launch<'a> {
         let producer = &gputrace_frameworks::plain_log(sinks)?.producer;
         let kernel = producer.place_of(kernel)?;
         let _ = self.call.wrapped.known_name.set(producer.place_of(self.call.wrapped.name(&*sinks.collector))?);
-        if keeps_with.is_none() && will_clean_up() {
-            producer.keep_chunks();
-            *keeps_with = Some(producer);
-        }
+        producer.keep_chunks_for_life();
         let site = sites.insert(key)?;
         site.kernel = kernel;
         Some(site)
@@ -182,7 +173,7 @@ pub fn kernel(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
     let choice = if kernel.is_collective || nccl::is_launching() {
         Some((if kernel.has_run { Method::Unheld } else { Method::Loading }, None))
     } else if kernel.has_run {
-        let site = launch.site(&mut thread.sites, &mut thread.producer, kernel.name.bytes());
+        let site = launch.site(&mut thread.sites, kernel.name.bytes());
         launch.sample(site, SampleKey::kernel(kernel.id, blocks), Method::Held)
     } else {
         // It may load code, which waits for the device. It is also the likeliest to hang, so it stands between markers.
@@ -295,7 +286,7 @@ pub fn transfer(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>)
     if matches!(&kind, OpKind::Memcpy(copy) if transfers::may_take_copy_engine(copy)) {
         stream.note_on_copy_engine(launch.entered.correlation);
     }
-    let site = if is_plain { launch.site(&mut thread.sites, &mut thread.producer, b"") } else { None };
+    let site = if is_plain { launch.site(&mut thread.sites, b"") } else { None };
     let choice = match only_queues {
         true => launch.sample(site, key, Method::Held),
         false if bytes >= LONG_TRANSFER_BYTES => launch.sample(None, key, Method::Unheld),

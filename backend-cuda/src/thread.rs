@@ -6,7 +6,6 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
-use gputrace_core::spool::Producer;
 
 use crate::api::Handle;
 use crate::kernels::{Kernel, KernelKey};
@@ -26,8 +25,6 @@ pub struct Thread {
     pub sites: Sites,
     pub streams: StreamCache,
     pub kernels: KernelCache,
-    /// Set once it has been asked to let this thread keep its chunks.
-    pub producer: Option<&'static Producer>,
 }
 
 #[repr(C)]
@@ -56,11 +53,6 @@ pub fn set_logged(is_logged: bool) {
     IS_LOGGED.set(is_logged);
 }
 
-/// Whether the thread will still clean up as it ends.
-pub fn will_clean_up() -> bool {
-    CLEANER.try_with(|_| ()).is_ok()
-}
-
 impl Drop for Cleaner {
     fn drop(&mut self) {
         if let Some(mut thread) = Thread::enter() {
@@ -73,7 +65,7 @@ impl Thread {
     const fn new(version: Version) -> Self {
         let streams = StreamCache { last: None, all: HashMap::with_hasher(FixedState::with_seed(0)) };
         let kernels = HashMap::with_hasher(FixedState::with_seed(0));
-        Self { version, sites: Sites::new(), streams, kernels, producer: None }
+        Self { version, sites: Sites::new(), streams, kernels }
     }
 
     /// `None` inside another call. What the driver, another tool or we ourselves call there goes straight through.
@@ -91,7 +83,7 @@ impl Thread {
     /// Forgets what may be out of date.
     pub fn catch_up(&mut self, version: Version) {
         if self.version.epoch() != version.epoch() {
-            will_clean_up();
+            let _ = CLEANER.try_with(|_| ());
             self.forget(version);
         } else if !self.is_current(version) {
             self.sites.clear();
@@ -101,9 +93,6 @@ impl Thread {
 
     #[cold]
     fn forget(&mut self, version: Version) {
-        if let Some(producer) = self.producer {
-            producer.give_up_chunk();
-        }
         *self = Self::new(version);
     }
 }

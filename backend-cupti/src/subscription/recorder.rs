@@ -68,6 +68,11 @@ impl CallRecorder {
     pub fn enter(&'static self, thread: &ThreadState, call: Call<'_>) {
         let spec = call.spec();
         thread.set_captured(false);
+        if thread.is_first_call()
+            && let Some(log) = &self.sinks.plain_log
+        {
+            log.producer.keep_chunks_for_life();
+        }
         let entry = ApiCall {
             name: spec.name_to_record,
             class: spec.class,

@@ -12,6 +12,8 @@ pub struct ThreadState {
     ignores_callbacks: Cell<bool>,
     /// The running call added a node to a graph, so it was captured and not run.
     captured: Cell<bool>,
+    /// Whether it has made a call that was recorded.
+    has_called: Cell<bool>,
     /// The last recorded driver call that could enqueue. A runtime call around it has the same correlation.
     enqueued_by_driver: Cell<Option<u32>>,
     /// What the graph launch that is returning leaves to come.
@@ -24,6 +26,7 @@ thread_local! {
         ThreadState {
             ignores_callbacks: Cell::new(false),
             captured: Cell::new(false),
+            has_called: Cell::new(false),
             enqueued_by_driver: Cell::new(None),
             ops_of_graph: Cell::new(ExpectedOps::NONE),
             streams: StreamCache::new(),
@@ -61,6 +64,11 @@ impl ThreadState {
     #[inline(always)]
     pub(super) fn is_captured(&self) -> bool {
         self.captured.get()
+    }
+
+    #[inline(always)]
+    pub(super) fn is_first_call(&self) -> bool {
+        !self.has_called.replace(true)
     }
 
     #[inline(always)]

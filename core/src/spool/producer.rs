@@ -3,8 +3,9 @@
 
 use std::cell::RefCell;
 use std::hint::cold_path;
-use std::sync::Arc;
+use std::ptr::from_ref;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use super::codec::{Encoder, MAX_FIXED_BYTES, MAX_RECORD_BYTES, TextHints};
 use super::gap_notes::Note;
@@ -54,6 +55,21 @@ fn in_bounds(mut lease: Lease) -> Lease {
     lease
 }
 
+/// No `thread_local`, whose destructor would be registered under the loader's lock, in the middle of a driver's call.
+static KEEPERS_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
+
+fn make_keepers_key() {
+    unsafe extern "C" fn thread_ends(producer: *mut libc::c_void) {
+        // SAFETY: only a producer that lasts is ever set.
+        unsafe { &*producer.cast::<Producer>() }.give_up_chunk();
+    }
+    let mut key = 0;
+    // SAFETY: the place is writable, and the library is never unloaded.
+    if KEEPERS_KEY.get().is_none() && unsafe { libc::pthread_key_create(&mut key, Some(thread_ends)) } == 0 {
+        let _ = KEEPERS_KEY.set(key);
+    }
+}
+
 enum Refusal {
     NoChunk,
     LargerThanAChunk,
@@ -73,6 +89,7 @@ impl Producer {
     pub fn new(spool: Arc<Spool>, wake: Arc<dyn Fn() + Send + Sync>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         guest::watch_forks();
+        make_keepers_key();
         Self { spool: Spool::clone(&spool), id: NEXT_ID.fetch_add(1, Relaxed), generation: guest::generation(), wake }
     }
 
@@ -98,8 +115,17 @@ impl Producer {
         if text.is_empty() { Some(Interned::default()) } else { self.spool.strings().place_of(text) }
     }
 
-    /// Has the calling thread keep its chunks, if not too many do. It must [give them up](Self::give_up_chunk).
-    pub fn keep_chunks(&self) {
+    /// Has the calling thread keep its chunks until it ends, if not too many do.
+    #[cold]
+    pub fn keep_chunks_for_life(&'static self) {
+        // SAFETY: the key is live, and its destructor takes a producer.
+        if KEEPERS_KEY.get().is_some_and(|&key| unsafe { libc::pthread_setspecific(key, from_ref(self).cast()) } == 0) {
+            self.keep_chunks();
+        }
+    }
+
+    /// The thread must [give them up](Self::give_up_chunk).
+    pub(super) fn keep_chunks(&self) {
         self.with_own_cursor(|cursor| {
             let states = self.spool.states();
             let is_free = |keepers| (keepers < MAX_KEEPERS).then_some(keepers + 1);
@@ -110,7 +136,7 @@ impl Producer {
         });
     }
 
-    pub fn give_up_chunk(&self) {
+    pub(super) fn give_up_chunk(&self) {
         self.with_own_cursor(|cursor| {
             let states = self.spool.states();
             if std::mem::take(&mut cursor.keeps) {

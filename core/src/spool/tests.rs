@@ -239,6 +239,24 @@ fn threads_that_keep_their_chunks_leave_room_for_the_others() {
 }
 
 #[test]
+fn a_thread_that_keeps_its_chunks_for_life_gives_them_up_as_it_ends() {
+    let (producer, mut reader) = ends(Spool::anonymous().unwrap());
+    let producer = &*Box::leak(Box::new(producer));
+    for serial in 0..100 {
+        let spool = reader.spool().clone();
+        let keepers = std::thread::spawn(move || {
+            producer.keep_chunks_for_life();
+            pop(producer, THREAD, serial);
+            spool.states().header.keepers.load(std::sync::atomic::Ordering::Relaxed)
+        });
+        assert_eq!(keepers.join().unwrap(), 1);
+        assert_eq!(times(|visit| reader.drain(1, visit)), [serial]);
+    }
+    reader.release();
+    assert!(reader.spool().states().seal().is_empty());
+}
+
+#[test]
 fn known_calls_read_as_any_other_whether_or_not_the_chunk_is_kept() {
     for keeps in [false, true] {
         let (producer, mut reader) = ends(Spool::anonymous().unwrap());
