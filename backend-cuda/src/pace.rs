@@ -3,8 +3,8 @@
 use gputrace_core::{CorrelationId, Sampling, Timestamp};
 
 /// Between samples, on average, unless that would make them more than [`MAX_THINNING`] times rarer.
-const SAMPLE_GAP_NS: f64 = 8e6;
-const MAX_THINNING: f64 = 4.0;
+const SAMPLE_GAP_NS: f64 = 32e6;
+const MAX_THINNING: f64 = 16.0;
 /// A stretch of fewer calls says little.
 const LEAST_CALLS: u64 = 256;
 const STEP: f64 = 1.1;
@@ -46,8 +46,8 @@ impl Pace {
             // Two in a row: the program is no longer fast.
             self.thinning = 1.0;
         }
-        let longest_ns = if self.thinning > 1.0 { PAUSE_NS } else { u64::MAX };
-        self.busy_time = self.busy_time.plus(now.since(last_at).min(longest_ns));
+        let busy_ns = if is_pause && self.thinning > 1.0 { SAMPLE_GAP_NS as u64 } else { now.since(last_at) };
+        self.busy_time = self.busy_time.plus(busy_ns);
 
         let calls = call.0.saturating_sub(self.stretch.0.0);
         if calls >= LEAST_CALLS && self.sampling.thins_out {
@@ -85,10 +85,10 @@ mod tests {
     fn only_a_fast_program_that_its_gpu_keeps_up_with_gets_fewer_samples() {
         let usual = Sampling::default();
         let (one_in, busy_seconds) = settled(usual, 25_000, false);
-        assert!((260..390).contains(&one_in) && busy_seconds < 7, "{one_in} {busy_seconds}");
-        assert!((460..=512).contains(&settled(usual, 2_000, false).0));
+        assert!((1040..1560).contains(&one_in) && busy_seconds < 18, "{one_in} {busy_seconds}");
+        assert!((1840..=2048).contains(&settled(usual, 2_000, false).0));
         assert_eq!(settled(usual, 25_000, true), (128, 51));
-        assert_eq!(settled(usual, 100_000, false).0, 128);
+        assert_eq!(settled(usual, 400_000, false).0, 128);
         assert_eq!(settled(Sampling::one_in(128), 25_000, false).0, 128);
     }
 
@@ -103,6 +103,6 @@ mod tests {
             let busy_time = pace.note_sample(CorrelationId(512 * (100 + minute)), now, false);
             (pace.one_in(), busy_time.0 / 1_000_000_000)
         });
-        assert_eq!(after, [(465, 0), (128, 60)]);
+        assert_eq!(after, [(1861, 0), (128, 60)]);
     }
 }
