@@ -15,3 +15,4 @@ pub use environment::set_variables;
 pub use guest::MAX_TEXT_BYTES;
 pub use heap::release_freed_memory;
 pub use loads::watch_loads;
+pub mod writeback;

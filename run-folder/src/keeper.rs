@@ -83,6 +83,13 @@ impl Keeper {
         outcome
     }
 
+    /// Call now and then while the program runs.
+    pub fn prepare_to_finish(&self) {
+        let run = self.run();
+        let head_start = run.head_start.further(&run.plan);
+        lock(&self.0).run.head_start = head_start;
+    }
+
     pub fn traces(&self, pid: u32) -> bool {
         lock(&self.0).infos.values().any(|info| info.process.pid == pid)
     }

@@ -9,6 +9,7 @@ mod client;
 mod destination;
 pub mod drafts;
 mod ended;
+mod head_start;
 mod host;
 mod keeper;
 mod messages;

@@ -10,6 +10,7 @@ use gputrace_core::{Batch, Error, Result, Timestamp};
 use gputrace_importers::PerfettoReader;
 use gputrace_writer::{Generations, Interruption, Stretch, UnfinishedTrace, excerpt, salvage};
 
+use crate::head_start::HeadStart;
 use crate::host::process_exists;
 use crate::plan::{PartInfo, Plan};
 
@@ -24,7 +25,7 @@ pub struct Part {
     pub last: Batch,
 }
 
-pub fn finish_all(plan: &Plan, killed: Option<(u32, String)>) -> (Vec<Part>, Vec<Error>) {
+pub fn finish_all(plan: &Plan, head_start: &HeadStart, killed: Option<(u32, String)>) -> (Vec<Part>, Vec<Error>) {
     let infos = plan.parts();
     let spools = || infos.iter().filter_map(|info| plan.spool_of(info));
     for spool in spools() {
@@ -39,7 +40,7 @@ pub fn finish_all(plan: &Plan, killed: Option<(u32, String)>) -> (Vec<Part>, Vec
     let mut failures = Vec::new();
     for info in &infos {
         let signal = killed.clone().filter(|(pid, _)| *pid == info.process.pid).map(|(_, signal)| signal);
-        match finish(plan, info, signal) {
+        match finish(plan, info, head_start.of(info.process.key), signal) {
             Ok(part) => parts.push(part),
             Err(error) => failures.push(error),
         }
@@ -51,7 +52,7 @@ pub fn finish_all(plan: &Plan, killed: Option<(u32, String)>) -> (Vec<Part>, Vec
 pub fn finish_dead_children(plan: &Plan, program: u32) {
     for info in plan.parts().iter().filter(|info| info.process.pid != program) {
         if !process_exists(info.process.pid) && plan.spool_of(info).is_some_and(|spool| !spool.owner_lives()) {
-            let _ = finish(plan, info, None);
+            let _ = finish(plan, info, 0, None);
         }
     }
 }
@@ -90,7 +91,7 @@ pub fn copy(
     files.copy_to(&draft).map_err(|error| unwritable(&draft, error))?;
     let since = copied.and_then(|copied| copied.since);
     let mut until = since.and(copied).map(|copied| copied.until);
-    if end_marker(&draft)?.is_none() {
+    if end_marker(&draft, 0)?.is_none() {
         if let Interruption::Dumped { at, .. } = interruption {
             until = Some(at);
         }
@@ -116,7 +117,8 @@ fn was_replaced(spool: Option<&Spool>) -> bool {
     spool.is_some_and(|spool| spool.control_block().is_replaced.load(Acquire))
 }
 
-fn finish(plan: &Plan, info: &PartInfo, signal: Option<String>) -> Result<Part> {
+/// `head_start` is that of the process's own file.
+fn finish(plan: &Plan, info: &PartInfo, head_start: u64, signal: Option<String>) -> Result<Part> {
     // First, so that an agent which finishes just now is not taken for dead.
     let spool = plan.spool_of(info);
     let interruption = match signal {
@@ -131,7 +133,8 @@ fn finish(plan: &Plan, info: &PartInfo, signal: Option<String>) -> Result<Part> 
     let is_one_file = plan.config.ring.is_none() && own.exists();
     let in_place = if finished.exists() { Some(&finished) } else { is_one_file.then_some(&own) };
     let part = |path: &Path, last| Part { path: path.into(), output: info.output.clone().into(), last };
-    let part = match (in_place, in_place.map(|path| end_marker(path)).transpose()?.flatten()) {
+    let marker = in_place.map(|path| end_marker(path, if *path == own { head_start } else { 0 }));
+    let part = match (in_place, marker.transpose()?.flatten()) {
         (Some(path), Some(last)) => part(path, last),
         (Some(path), None) if interruption.is_final() => part(
             path,
@@ -166,8 +169,9 @@ pub fn finished_path(plan: &Plan, info: &PartInfo) -> PathBuf {
     plan.folder().join(format!("{:016x}-whole.part", info.process.key.0))
 }
 
-fn end_marker(path: &Path) -> Result<Option<Batch>> {
-    Ok(PerfettoReader::open(path)?.last_batch().ok().flatten().filter(|last| last.summary.is_some()))
+fn end_marker(path: &Path, head_start: u64) -> Result<Option<Batch>> {
+    let mut reader = PerfettoReader::open(path)?.starting_at(head_start);
+    Ok(reader.last_batch().ok().flatten().filter(|last| last.summary.is_some()))
 }
 
 fn unwritable(path: &Path, error: std::io::Error) -> Error {

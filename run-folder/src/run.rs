@@ -10,6 +10,7 @@ use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use crate::head_start::HeadStart;
 use crate::host::{self, process_exists};
 use crate::outcome::Outcome;
 use crate::plan::Plan;
@@ -30,6 +31,8 @@ pub struct Run {
     /// Those that the recorder knows of, whether or not the folder could be told.
     #[serde(skip)]
     pub(crate) gaps: Vec<Notice>,
+    #[serde(skip)]
+    pub(crate) head_start: HeadStart,
 }
 
 /// Says, until it is dropped, that the recorder lives and where its folder is.
@@ -65,6 +68,7 @@ impl Run {
             working_folder: std::env::current_dir().unwrap_or_default().into(),
             command: command.join(" ".as_ref()).to_string_lossy().into(),
             gaps: Vec::new(),
+            head_start: HeadStart::default(),
         }
     }
 
@@ -169,7 +173,7 @@ impl Run {
     ) -> Outcome {
         let _lock = self.lock();
         let folder = self.plan.folder();
-        let (mut parts, failures) = parts::finish_all(&self.plan, killed);
+        let (mut parts, failures) = parts::finish_all(&self.plan, &self.head_start, killed);
         once_finished();
         for part in &mut parts {
             part.output = rename(&part.output);

@@ -10,13 +10,15 @@ use std::time::Duration;
 use gputrace_core::{Error, Result};
 use rustix::process::Pid;
 
-use super::signals::Caught;
+use super::signals::{Caught, Relay};
 
 const TICK: Duration = Duration::from_millis(100);
 
 pub struct Exit {
     pub pid: u32,
     status: ExitStatus,
+    /// Its witness ends while the trace is finished.
+    _relay: Relay,
 }
 
 impl Exit {
@@ -39,7 +41,7 @@ pub fn run(command: &[OsString], environment: Vec<(&str, OsString)>, tick: &mut 
     let signals = Caught::from_now_on();
     let mut child =
         Command::new(program).args(arguments).envs(environment).spawn().map_err(|error| cannot_run(program, &error))?;
-    let _relay = signals.relay_to(Pid::from_child(&child));
+    let relay = signals.relay_to(Pid::from_child(&child));
     let pid = child.id();
     let status = std::thread::scope(|scope| {
         let (ended, end) = mpsc::channel::<()>();
@@ -54,8 +56,9 @@ pub fn run(command: &[OsString], environment: Vec<(&str, OsString)>, tick: &mut 
         }
         waiter.join().ok().and_then(std::io::Result::ok)
     });
+    relay.stop();
     // With SIGCHLD ignored, the kernel keeps no status.
-    Ok(Exit { pid, status: status.unwrap_or_default() })
+    Ok(Exit { pid, status: status.unwrap_or_default(), _relay: relay })
 }
 
 pub fn cannot_run(program: &OsStr, error: &std::io::Error) -> Error {

@@ -48,10 +48,19 @@ impl Caught {
     }
 }
 
+impl Relay {
+    /// Dropping it then has less to wait for.
+    pub fn stop(&self) {
+        if let Some((signals, _)) = &self.0 {
+            signals.close();
+        }
+    }
+}
+
 impl Drop for Relay {
     fn drop(&mut self) {
-        if let Some((signals, thread)) = self.0.take() {
-            signals.close();
+        self.stop();
+        if let Some((_, thread)) = self.0.take() {
             let _ = thread.join();
         }
     }

@@ -50,6 +50,7 @@ impl<'a> Supervisor<'a> {
             self.write_once_the_windows_are_over(&run);
             run.clean_up_after_children(program);
             self.keeper.refresh();
+            self.keeper.prepare_to_finish();
             self.last_round = Instant::now();
         }
     }

@@ -320,6 +320,9 @@ proptest! {
         let whole = (1..=4).filter(|&count| segments[..count].concat().len() <= at).count();
         prop_assert_eq!(import(&bytes[..at]).unwrap().len(), whole);
         let last = PerfettoReader::new(Cursor::new(&bytes[..at]), String::new()).last_batch().unwrap();
+        let reader = |end| PerfettoReader::new(Cursor::new(&bytes[..end]), String::new());
+        let earlier = reader(at).skip_to_last_segment().unwrap();
+        prop_assert_eq!(reader(bytes.len()).starting_at(earlier).last_batch().unwrap().unwrap().number, 4);
         prop_assert_eq!(last.map_or(0, |batch| batch.number), whole as u64);
 
         let sound = import(&bytes).unwrap();

@@ -114,6 +114,11 @@ impl<R: Read> PerfettoReader<R> {
 }
 
 impl<R: Read + Seek> PerfettoReader<R> {
+    /// Has the search for the last segment begin at one that an earlier search found.
+    pub fn starting_at(self, segment: u64) -> Self {
+        Self { sound_bytes: segment, ..self }
+    }
+
     /// The last whole batch, found without decoding the others.
     pub fn last_batch(&mut self) -> Result<Option<Batch>> {
         self.skip_to_last_segment()?;
