@@ -7,7 +7,6 @@ use gputrace_core::{
 };
 use gputrace_cuda_driver::sys::SUCCESS;
 use gputrace_frameworks::nccl;
-use gputrace_process::guest::lock;
 
 use crate::api::Handle;
 use crate::call::Call;
@@ -63,7 +62,7 @@ impl<'a> Launch<'a> {
                     site.skips -= 1;
                     return None;
                 }
-                sampler.note_planned(key, self.keep_pace());
+                sampler.note_planned(key, self.watcher.keep_pace(self.stream));
                 let weight = site.weight;
                 (site.skips, site.weight) = sampler.plan(key, launch);
                 weight
@@ -71,7 +70,7 @@ impl<'a> Launch<'a> {
             None => {
                 // The same kind may have a site too, so it goes by the same clock.
                 let weight = sampler.choose(key, launch, Timestamp(self.watcher.busy_time.load(Relaxed)))?;
-                self.keep_pace();
+                self.watcher.keep_pace(self.stream);
                 weight
             }
         };
@@ -80,15 +79,6 @@ impl<'a> Launch<'a> {
 
     fn chosen(&self, key: SampleKey, weight: u32, method: Method) -> Option<Choice> {
         self.is_alone.then_some((method, Some((key, weight))))
-    }
-
-    fn keep_pace(&self) -> Timestamp {
-        let mut pace = lock(&self.watcher.pace);
-        let busy_time =
-            pace.note_sample(self.entered.correlation, self.entered.at, self.stream.is_behind.load(Relaxed));
-        self.watcher.sampler.set_one_in(pace.one_in());
-        self.watcher.busy_time.store(busy_time.0, Relaxed);
-        busy_time
     }
 
     /// The site with which the hot path will log such launches. `None` if it cannot.

@@ -1,6 +1,6 @@
 //! How fast a launch-bound program launches. A sample takes its thread some 15 µs, so such a program gets fewer.
 
-use gputrace_core::{CorrelationId, Sampling, Timestamp};
+use gputrace_core::{Sampling, Timestamp};
 
 /// Between samples, on average, unless that would make them more than [`MAX_THINNING`] times rarer.
 const SAMPLE_GAP_NS: f64 = 32e6;
@@ -8,14 +8,14 @@ const MAX_THINNING: f64 = 16.0;
 /// A stretch of fewer calls says little.
 const LEAST_CALLS: u64 = 256;
 const STEP: f64 = 1.1;
-/// A longer gap between samples is a pause.
+/// A longer gap between notes is a pause.
 const PAUSE_NS: u64 = 4 * SAMPLE_GAP_NS as u64;
 
 pub struct Pace {
     sampling: Sampling,
-    sampled_at: Option<Timestamp>,
-    /// The call and the time of the sample that began the stretch.
-    stretch: (CorrelationId, Timestamp),
+    noted_at: Option<Timestamp>,
+    /// The call and the time at which the stretch began.
+    stretch: (u64, Timestamp),
     /// It follows the median stretch, so that pauses do not count.
     thinning: f64,
     has_just_paused: bool,
@@ -26,7 +26,7 @@ impl Pace {
     pub fn new(sampling: Sampling) -> Self {
         Self {
             sampling,
-            sampled_at: None,
+            noted_at: None,
             stretch: Default::default(),
             thinning: 1.0,
             has_just_paused: false,
@@ -34,10 +34,10 @@ impl Pace {
         }
     }
 
-    /// Call for each sample. Returns the time on a clock that leaves out a fast program's pauses: otherwise all its
-    /// kernels would seem rare after each.
-    pub fn note_sample(&mut self, call: CorrelationId, now: Timestamp, is_gpu_behind: bool) -> Timestamp {
-        let Some(last_at) = self.sampled_at.replace(now) else {
+    /// Call far more often than the program pauses, which its samples alone may not be. Returns the time on a clock that
+    /// leaves out a fast program's pauses: otherwise all its kernels would seem rare after each.
+    pub fn note(&mut self, call: u64, now: Timestamp, is_gpu_behind: bool) -> Timestamp {
+        let Some(last_at) = self.noted_at.replace(now) else {
             self.stretch = (call, now);
             return self.busy_time;
         };
@@ -49,7 +49,7 @@ impl Pace {
         let busy_ns = if is_pause && self.thinning > 1.0 { SAMPLE_GAP_NS as u64 } else { now.since(last_at) };
         self.busy_time = self.busy_time.plus(busy_ns);
 
-        let calls = call.0.saturating_sub(self.stretch.0.0);
+        let calls = call.saturating_sub(self.stretch.0);
         if calls >= LEAST_CALLS && self.sampling.thins_out {
             let gap_ns = now.since(self.stretch.1) as f64 / calls as f64 * f64::from(self.one_in());
             // While the GPU is behind, the host has time to spare.
@@ -76,7 +76,7 @@ mod tests {
         for sample in 1..=500 {
             call += u64::from(pace.one_in());
             now += u64::from(pace.one_in()) * call_ns + if sample % 10 == 0 { 1_000_000_000 } else { 0 };
-            busy_time = pace.note_sample(CorrelationId(call), Timestamp(now), is_gpu_behind);
+            busy_time = pace.note(call, Timestamp(now), is_gpu_behind);
         }
         (pace.one_in(), busy_time.0 / 1_000_000_000)
     }
@@ -96,11 +96,11 @@ mod tests {
     fn a_program_that_slows_down_has_the_usual_rate_and_clock_from_its_second_sample() {
         let mut pace = Pace::new(Sampling::default());
         for sample in 1..=100 {
-            pace.note_sample(CorrelationId(512 * sample), Timestamp(1_000_000 * sample), false);
+            pace.note(512 * sample, Timestamp(1_000_000 * sample), false);
         }
         let after = [1, 2].map(|minute| {
             let now = Timestamp(minute * 60_000_000_000);
-            let busy_time = pace.note_sample(CorrelationId(512 * (100 + minute)), now, false);
+            let busy_time = pace.note(512 * (100 + minute), now, false);
             (pace.one_in(), busy_time.0 / 1_000_000_000)
         });
         assert_eq!(after, [(1861, 0), (128, 60)]);

@@ -11,7 +11,7 @@ use gputrace_cuda_driver::driver::{Driver, STREAM_PER_THREAD};
 use gputrace_cuda_driver::errors;
 use gputrace_cuda_driver::sys::SUCCESS;
 use gputrace_frameworks::{enter_call, exit_call};
-use gputrace_process::guest::ProcessLocal;
+use gputrace_process::guest::{ProcessLocal, lock};
 
 use crate::api::{Api, Handle};
 use crate::call::Call;
@@ -36,8 +36,8 @@ pub struct Watcher {
     pub sinks: Sinks,
     pub registry: Registry,
     pub sampler: Sampler,
-    pub pace: Mutex<Pace>,
-    /// The pace's, as of the last sample.
+    pace: Mutex<Pace>,
+    /// The pace's, as of the last sample or marker.
     pub busy_time: AtomicU64,
     pub kernels: Kernels,
     pub graphs: Graphs,
@@ -124,6 +124,16 @@ impl Watcher {
     #[inline(never)]
     pub fn mark(&self, stream: &Stream) {
         self.timer(stream).mark();
+        self.keep_pace(stream);
+    }
+
+    /// For each sample and each marker. Returns the pace's time.
+    pub fn keep_pace(&self, stream: &Stream) -> Timestamp {
+        let mut pace = lock(&self.pace);
+        let busy_time = pace.note(self.last_call.load(Relaxed), self.sinks.clock.now(), stream.is_behind.load(Relaxed));
+        self.sampler.set_one_in(pace.one_in());
+        self.busy_time.store(busy_time.0, Relaxed);
+        busy_time
     }
 
     /// For a call whose entry is recorded next. A gap in the numbers would hide that a stuck kernel has started.

@@ -177,6 +177,17 @@ static void until_told() {
   printf("%ld\n", launched.load());
 }
 
+// A fast server, whose requests have so few launches that a thin sample may meet one only once.
+static void bursts() {
+  CUfunction kernel = load("quick", 100);
+  CUstream stream = new_stream();
+  for (int request = 0; request < 40; request++) {
+    launch(kernel, stream, 1500);
+    CU(cuStreamSynchronize)(stream);
+    usleep(140'000);
+  }
+}
+
 int main(int, char** arguments) {
   std::string scenario = arguments[1];
   if (scenario == "no-cuda") return puts(dlsym(RTLD_DEFAULT, "cuInit") || !dlerror() ? "found" : "done"), 0;
@@ -195,6 +206,7 @@ int main(int, char** arguments) {
       {"beside-a-capture", beside_a_capture},
       {"contexts", contexts},
       {"until-told", until_told},
+      {"bursts", bursts},
       {"few", [] { launch(load("quick", 1000), nullptr, 500); }},
       {"fork", [] { launch(load("parent", 1000), nullptr, 200); }},
       {"stuck-kernel", [] { stuck("spins", false); }},
