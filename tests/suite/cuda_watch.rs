@@ -237,6 +237,15 @@ fn cupti_times_each_window_and_every_launch_is_counted_once() {
 }
 
 #[test]
+fn a_program_that_launches_in_bursts_keeps_its_thin_sample() {
+    let sandbox = with_programs(stand_in!());
+    watch(&sandbox, "", "loading bursts");
+    assert_eq!(counts(&sandbox), json!({"quick": 60_000}));
+    let samples = sandbox.report(TRACE)["kernels"][0]["samples"].as_u64().unwrap();
+    assert!((10..150).contains(&samples), "{samples}, where the usual rate gives 470");
+}
+
+#[test]
 fn a_program_may_exit_inside_a_window() {
     let sandbox = with_programs(stand_in!());
     let job = sandbox.watch(r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#, r#""$PROGRAMS"/loading until-told"#);
