@@ -56,6 +56,8 @@ struct Look {
     native: Vec<NativeFrame>,
     /// How many looks before this one had the same Python frames.
     repeats: u32,
+    /// Set if it holds for as long as the thread does not run.
+    lasting: Option<HostSample>,
 }
 
 impl Subject {
@@ -125,6 +127,13 @@ impl Inspector {
         let mut look =
             Look { generation: self.generation, at: self.clock.now(), cpu_ns, is_runnable, ..Look::default() };
         let last = subject.last.take().filter(|last| last.generation == self.generation);
+        if matches!(scheduling, Some(Scheduling::Blocked { .. }))
+            && let Some(sample) =
+                last.as_ref().filter(|last| last.cpu_ns == cpu_ns).and_then(|last| last.lasting.clone())
+        {
+            subject.last = last;
+            return is_away().then_some(sample);
+        }
         let (state, holder) = match scheduling {
             Some(blocked @ Scheduling::Blocked { .. }) => self.look_at_blocked(subject, blocked, &mut look, last)?,
             _ => (self.look_at_running(subject, &mut look, last.as_ref()).unwrap_or(ThreadState::Unknown), Vec::new()),
@@ -137,8 +146,13 @@ impl Inspector {
         }
         self.has_looked = true;
         let stack = self.stacks.stack(&look.python, &look.native);
+        let sample = self.sample(state, stack, &holder);
+        // A wait for the GIL or a collection changes with what other threads do.
+        if self.sees_calls && matches!(state, ThreadState::Waiting | ThreadState::Sleeping | ThreadState::Io) {
+            look.lasting = Some(sample.clone());
+        }
         subject.last = Some(look);
-        Some(self.sample(state, stack, &holder))
+        Some(sample)
     }
 
     fn sample(&mut self, state: ThreadState, stack: Option<Arc<Stack>>, holder: &[PythonFrame]) -> HostSample {
