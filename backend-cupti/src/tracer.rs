@@ -119,10 +119,12 @@ impl GpuTracer for CuptiTracer {
         running.dispatcher.host_functions().finish();
         running.reader.note_final_kinds(kinds);
         running.is_stopped = true;
-        let level_set = running.set_level(Level::Off);
+        // The calls go off last, because the writer knows work from after the end by its call.
+        let kinds_off = kinds.switch_wanted(false, true);
         let graphs_off = kinds.switch_whole_graphs(false);
+        let level_set = running.set_level(Level::Off);
         let flushed = running.flusher.force_last_flush();
-        flushed.and(level_set).and(graphs_off)
+        flushed.and(kinds_off).and(graphs_off).and(level_set)
     }
 }
 

@@ -7,6 +7,7 @@
 //   STANDIN_MIG         the device is a MIG instance
 //   STANDIN_BLOCKED     the first launch finds the command buffer full; at exit it says whether its data was freed
 //   STANDIN_SLOW_START  subscribing makes the file `subscribing`, and lasts until an exit would have destroyed it
+//   STANDIN_LATE        another thread launches a kernel just before kernels' records go off
 //   STANDIN_FLAGS       as with the real one, the kind of a record has its top bit set until the record has its times
 #include <fcntl.h>
 #include <malloc.h>
@@ -25,6 +26,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -381,7 +383,12 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* count
 CUptiResult cuptiGetStreamIdEx(CUcontext, CUstream stream, uint8_t, uint32_t* id) { return *id = stream ? stream->id : 7, CUPTI_SUCCESS; }
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) { return now = clock, CUPTI_SUCCESS; }
 CUptiResult cuptiGetTimestamp(uint64_t* time) { return *time = now(), CUPTI_SUCCESS; }
-CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return kinds[kind] = false, CUPTI_SUCCESS; }
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+  static CUfunc_st late = {"late", 1000};
+  if (getenv("STANDIN_LATE") && kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
+    std::thread([] { cuLaunchKernel(&late, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr); }).join();
+  return kinds[kind] = false, CUPTI_SUCCESS;
+}
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) { return subscriber = nullptr, CUPTI_SUCCESS; }
 CUptiResult cuptiGetResultString(CUptiResult, const char** text) { return *text = "CUPTI_ERROR", CUPTI_SUCCESS; }
 CUptiResult cuptiGetContextId(CUcontext, uint32_t* id) { return *id = context_id, CUPTI_SUCCESS; }

@@ -257,8 +257,12 @@ fn work_still_running_at_exit_is_awaited_briefly_or_on_request() {
         .says("stream 7: slow")
         .says("10 GPU operations");
     record(&sandbox, "--sync-before-stop", "exit-before-2s-kernel").is_complete().says("11 GPU operations, 12 calls");
-    // A launch that races with the end may have its work recorded and not its call, and the verdict then says so.
-    record(&sandbox, "", "exit-while-launching").exits(0).says("gputrace: complete");
+    record(&sandbox, "", "exit-while-launching").is_complete();
+}
+
+#[test]
+fn a_launch_that_races_with_the_end_is_left_out_whole() {
+    record(&stand_in!().with("STANDIN_LATE", "1"), "", "launch").is_complete().says("200 GPU operations");
 }
 
 #[test]
