@@ -83,19 +83,18 @@ def judge(workload, truth, estimates):
 
 def main():
     gputrace, folder, *chosen = sys.argv[1:]
+    workloads = chosen or WORKLOADS
     watch = [gputrace, "watch", "--ring", "10m", *os.environ.get("WATCH", "").split()]
-    prefixes = {"watch": watch, "record": [gputrace, "record", "--graphs", "whole"]}
-    # Starting takes as long as running, so they all start together.
-    jobs = {
-        (workload, mode): Job(prefix, workload, Path(folder) / f"accuracy-{workload}-{mode}.pftrace")
-        for workload in chosen or WORKLOADS
-        for mode, prefix in prefixes.items()
-    }
-    for job in jobs.values():
+    record = [gputrace, "record", "--graphs", "whole"]
+    # Starting is slow, so these start together.
+    truths = [Job(record, workload, Path(folder) / f"accuracy-{workload}-record.pftrace") for workload in workloads]
+    for job in truths:
         job.wait_until_ready()
     failed = False
-    for workload in chosen or WORKLOADS:
-        watched, recorded = jobs[workload, "watch"], jobs[workload, "record"]
+    for workload, recorded in zip(workloads, truths, strict=True):
+        # It warms up alone: a sample that held another process's turn on the GPU would count hundreds of times.
+        watched = Job(watch, workload, Path(folder) / f"accuracy-{workload}-watch.pftrace")
+        watched.wait_until_ready()
         recorded.run(turns=watched.run(seconds=float(os.environ.get("RUN_SECONDS", "60"))))
         wrong = judge(workload, kernels(gputrace, recorded.trace), kernels(gputrace, watched.trace))
         print(f"{workload}: " + ("; ".join(f"NOT TRUE: {claim}" for claim in wrong) or "ok"), flush=True)
