@@ -1,4 +1,4 @@
-//! How fast a launch-bound program launches. A sample takes its thread some 15 µs, so such a program gets fewer.
+//! How fast a launch-bound program launches. A sample takes its thread 15 to 30 µs, so such a program gets fewer.
 
 use gputrace_core::{Sampling, Timestamp};
 
