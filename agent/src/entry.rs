@@ -122,7 +122,8 @@ pub mod cuda {
             return Err(Error::new(problem, "Use `gputrace record --paused` for such a program."));
         }
         let mut tracer = CuptiTracer::default();
-        crate::exit::load_first(|| tracer.start(config, sinks).map(|()| gputrace_backend_cupti::late::catch_up()))
+        let start = || tracer.start(config, sinks).map(|()| gputrace_backend_cupti::late::catch_up());
+        crate::exit::loading::before_any_exit(start)
             .ok_or_else(|| Error::new("the program was already exiting", "Start the window earlier."))??;
         Ok(Box::new(tracer))
     }

@@ -2,10 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use gputrace_process::{guest, loaded};
+use gputrace_process::loaded;
 
 use crate::session::Session;
 
@@ -15,44 +14,44 @@ const PATIENCE_WITH_SYNC: Duration = Duration::from_secs(70);
 /// `_exit` may come from a signal handler, on a thread that holds a lock which the writer needs.
 const PATIENCE_IN_A_HURRY: Duration = Duration::from_secs(2);
 
-static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
-/// The process in which [`load_first`] is running, or zero.
-static LOADING_IN: AtomicU32 = AtomicU32::new(0);
-
-/// A thread that exits the process drops its own variables before any handler or destructor runs.
-struct MainThread;
-
-impl Drop for MainThread {
-    fn drop(&mut self) {
-        HAS_BEGUN.store(true, SeqCst);
-        let deadline = Instant::now() + PATIENCE;
-        while LOADING_IN.load(SeqCst) == std::process::id() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-    }
-}
-
 /// Python's forked workers end with `_exit`, which runs no handler, and their last GPU records would die with
 /// them. So the program's own calls to it come to us first.
 pub fn watch() {
     finish_before_loaded_libraries();
-    if guest::gettid() == std::process::id() {
-        thread_local!(static MAIN_THREAD: MainThread = const { MainThread });
-        let _ = MAIN_THREAD.try_with(|_| ());
-    }
     // SAFETY: the library is never unloaded, and `exit_now` has the signature and the effect of `_exit`.
     unsafe { loaded::redirect_all_imports(&[(c"_exit", exit_now as *const _), (c"_Exit", exit_now as _)]) };
 }
 
-/// For loading and starting a library that the trace's end needs, while the program runs. An exit would destroy it
-/// half-way, so that waits. `None` if the exit came first.
+/// An exit would destroy a library that is being loaded, or started, while the program runs.
 #[cfg(feature = "cuda")]
-pub fn load_first<T>(load: impl FnOnce() -> T) -> Option<T> {
-    LOADING_IN.store(std::process::id(), SeqCst);
-    let loaded = (!HAS_BEGUN.load(SeqCst)).then(load);
-    finish_before_loaded_libraries();
-    LOADING_IN.store(0, SeqCst);
-    loaded
+pub mod loading {
+    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+    use std::time::{Duration, Instant};
+
+    /// Each holds a pid or zero, since a forked child inherits them.
+    static EXITING: AtomicU32 = AtomicU32::new(0);
+    static LOADING: AtomicU32 = AtomicU32::new(0);
+
+    /// For a library that the trace's end needs. `None` if the exit came first.
+    pub fn before_any_exit<T>(load: impl FnOnce() -> T) -> Option<T> {
+        let pid = std::process::id();
+        LOADING.store(pid, SeqCst);
+        let loaded = (EXITING.load(SeqCst) != pid).then(load);
+        super::finish_before_loaded_libraries();
+        LOADING.store(0, SeqCst);
+        loaded
+    }
+
+    /// Called by the library that `watch` preloads, before any handler runs.
+    #[unsafe(no_mangle)]
+    extern "C" fn gputrace_private_before_exit() {
+        let pid = std::process::id();
+        EXITING.store(pid, SeqCst);
+        let deadline = Instant::now() + super::PATIENCE;
+        while LOADING.load(SeqCst) == pid && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
 }
 
 /// Handlers and destructors run last first.

@@ -1,11 +1,13 @@
-//! The library that `gputrace watch` preloads. Every process of the job loads it, so it is tiny and runs nothing at
-//! the start. It loads the agent when one of the driver's functions is first asked for, and hands out the agent's
-//! wrapper in its place.
+//! The library that `gputrace watch` preloads. Every process of the job loads it, so it is tiny and runs almost
+//! nothing at the start. It loads the agent when one of the driver's functions is first asked for, and hands out the
+//! agent's wrapper in its place.
 //!
 //! A program finds those functions by `dlsym`, or by being linked to the driver. It finds the rest through
 //! `cuGetProcAddress`, whose wrapper sees to them.
 #![no_std]
 #![allow(unsafe_code, reason = "it stands in for C functions")]
+
+mod exit;
 
 use core::ffi::{c_char, c_int};
 use core::sync::atomic::{AtomicUsize, Ordering::Acquire, Ordering::Release};
@@ -22,7 +24,7 @@ const CUDA_ERROR_NOT_FOUND: u32 = 500;
 #[link(name = "c")]
 unsafe extern "C" {
     fn dlopen(path: Name, flags: c_int) -> usize;
-    fn dlvsym(library: usize, name: Name, version: Name) -> Option<Dlsym>;
+    fn dlvsym(library: usize, name: Name, version: Name) -> usize;
     fn dlerror() -> Name;
     fn getenv(name: Name) -> Name;
     fn strcmp(a: Name, b: Name) -> c_int;
@@ -141,7 +143,11 @@ fn wrap(name: Name, function: usize) -> usize {
         let wrap = cached(&WRAP, || {
             let path = getenv(c"GPUTRACE_AGENT".as_ptr());
             let agent = if path.is_null() { 0 } else { dlopen(path, RTLD_LAZY) };
-            if agent == 0 { 0 } else { c_library_dlsym()(agent, c"gputrace_private_wrap".as_ptr()) }
+            if agent == 0 {
+                return 0;
+            }
+            exit::AGENT_HOOK.store(c_library_dlsym()(agent, c"gputrace_private_before_exit".as_ptr()), Release);
+            c_library_dlsym()(agent, c"gputrace_private_wrap".as_ptr())
         });
         let wrap = core::mem::transmute::<usize, Option<extern "C" fn(Name, usize) -> usize>>(wrap);
         let wrapped = wrap.map_or(function, |wrap| wrap(name, function));
@@ -163,9 +169,9 @@ fn c_library_dlsym() -> Dlsym {
     // Its first version, which every later C library keeps.
     let version = if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
     // SAFETY: the names are strings.
-    let find = || unsafe { dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()) }.unwrap_or_else(|| abort()) as usize;
-    // SAFETY: it is that function's address.
-    unsafe { core::mem::transmute(cached(&OWN, find)) }
+    let find = || unsafe { dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()) };
+    // SAFETY: it is zero, or that function's address.
+    unsafe { core::mem::transmute::<usize, Option<Dlsym>>(cached(&OWN, find)) }.unwrap_or_else(|| abort())
 }
 
 /// It takes no lock: threads that race find the same value.

@@ -196,6 +196,14 @@ int main(int, char** arguments) {
     if (pid_t child = fork()) waitpid(child, nullptr, 0);
     else return CU(cuInit)(0), launch(load("child", 1000), nullptr, 100), CU(cuCtxSynchronize)();
   }
+  if (scenario == "worker-exits") {
+    CU(cuInit)(0);
+    std::thread([] { until_told(), puts("done"), exit(0); }).join();
+  }
+  if (scenario == "only-a-worker-uses-cuda") {
+    std::thread([] { CU(cuInit)(0), until_told(); }).join();
+    return puts("done"), 0;
+  }
   CU(cuInit)(0);
   std::map<std::string, std::function<void()>> scenarios = {
       {"calls", calls},

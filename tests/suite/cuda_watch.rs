@@ -259,17 +259,19 @@ fn a_program_may_exit_inside_a_window() {
 
 #[test]
 fn a_program_may_exit_while_a_window_loads_cupti() {
-    let sandbox = with_programs(stand_in!());
-    let program = r#"env STANDIN_SLOW_START=1 "$PROGRAMS"/loading until-told"#;
-    let job = sandbox.watch(r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#, program);
-    job.let_run(100);
-    std::thread::scope(|scope| {
-        scope.spawn(|| sandbox.run("start"));
-        wait_until("CUPTI is starting", || sandbox.path("subscribing").exists());
-        sandbox.write("enough", "");
-    });
-    let launched: u64 = job.wait().exits(0).stdout.lines().nth_back(1).unwrap().parse().unwrap();
-    assert_eq!(counts(&sandbox), json!({"quick": launched}));
+    for scenario in ["until-told", "worker-exits", "only-a-worker-uses-cuda"] {
+        let sandbox = with_programs(stand_in!());
+        let program = format!(r#"env STANDIN_SLOW_START=1 "$PROGRAMS"/loading {scenario}"#);
+        let job = sandbox.watch(r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#, &program);
+        job.let_run(100);
+        std::thread::scope(|scope| {
+            scope.spawn(|| sandbox.run("start"));
+            wait_until("CUPTI is starting", || sandbox.path("subscribing").exists());
+            sandbox.write("enough", "");
+        });
+        let launched: u64 = job.wait().exits(0).stdout.lines().nth_back(1).unwrap().parse().unwrap();
+        assert_eq!(counts(&sandbox), json!({"quick": launched}));
+    }
 }
 
 #[test]
