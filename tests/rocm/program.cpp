@@ -456,7 +456,10 @@ int main(int count, char** arguments) {
       {"busy", busy}};
   for (int i = 2; i < count; i++) numbers.push_back(atol(arguments[i]));
   numbers.resize(3);
+  // Traced or not, HIP 6.3's teardown can crash if copies are still under way. The tracer's handler runs before this one.
+  std::string scenario = arguments[1];
+  if (scenario == "default-copies" || (scenario == "async-copies" && !numbers[1])) atexit([] { fflush(stdout), _exit(0); });
   load();
-  scenarios.at(arguments[1])();
+  scenarios.at(scenario)();
   puts("done");
 }
