@@ -3,40 +3,43 @@
 
 use core::ffi::c_int;
 use core::mem::transmute;
-use core::sync::atomic::{AtomicUsize, Ordering::Acquire};
+use core::sync::atomic::{AtomicUsize, Ordering::Acquire, Ordering::Relaxed};
 
-use crate::{RTLD_NEXT, c_library_dlsym, dlerror, dlvsym};
+use crate::{RTLD_NEXT, c_library_dlsym};
 
-type AtThreadExit = extern "C" fn(destructor: extern "C" fn(usize), argument: usize, within_owner: usize) -> c_int;
+type Main = extern "C" fn(c_int, usize, usize) -> c_int;
+type Start = extern "C" fn(Main, c_int, usize, usize, usize, usize, usize) -> c_int;
 
 /// Zero until the agent is loaded.
 pub static AGENT_HOOK: AtomicUsize = AtomicUsize::new(0);
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static AT_START: extern "C" fn() = watch_main_thread;
+static PROGRAMS_MAIN: AtomicUsize = AtomicUsize::new(0);
 
 #[unsafe(no_mangle)]
 extern "C" fn exit(status: c_int) -> ! {
-    tell_agent(0);
+    tell_agent();
     // SAFETY: the name is a string, and the C library at least has the function.
     let next = unsafe { transmute::<usize, extern "C" fn(c_int) -> !>(c_library_dlsym()(RTLD_NEXT, c"exit".as_ptr())) };
     next(status)
 }
 
-/// A return from `main` does not come through [`exit`], but it first runs that thread's destructors.
-extern "C" fn watch_main_thread() {
-    // SAFETY: the names are strings, and the function has this signature.
-    unsafe {
-        let found = dlvsym(RTLD_NEXT, c"__cxa_thread_atexit_impl".as_ptr(), c"GLIBC_2.18".as_ptr());
-        match transmute::<usize, Option<AtThreadExit>>(found) {
-            Some(register) => _ = register(tell_agent, 0, AGENT_HOOK.as_ptr() as usize),
-            None => _ = dlerror(),
-        }
-    }
+/// A return from `main` does not come through [`exit`]. A destructor for the main thread would see it too, but
+/// LeakSanitizer takes its record for a leak once that thread has ended.
+#[unsafe(no_mangle)]
+extern "C" fn __libc_start_main(main: Main, count: c_int, a: usize, b: usize, c: usize, d: usize, e: usize) -> c_int {
+    PROGRAMS_MAIN.store(main as usize, Relaxed);
+    // SAFETY: as above.
+    let next = unsafe { transmute::<usize, Start>(c_library_dlsym()(RTLD_NEXT, c"__libc_start_main".as_ptr())) };
+    next(run_main, count, a, b, c, d, e)
 }
 
-extern "C" fn tell_agent(_: usize) {
+extern "C" fn run_main(count: c_int, arguments: usize, environment: usize) -> c_int {
+    // SAFETY: it was stored before this function was handed out.
+    let status = unsafe { transmute::<usize, Main>(PROGRAMS_MAIN.load(Relaxed)) }(count, arguments, environment);
+    tell_agent();
+    status
+}
+
+fn tell_agent() {
     // SAFETY: the agent's function has this signature, and stays loaded.
     if let Some(hook) = unsafe { transmute::<usize, Option<extern "C" fn()>>(AGENT_HOOK.load(Acquire)) } {
         hook();

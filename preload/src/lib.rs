@@ -24,7 +24,7 @@ const CUDA_ERROR_NOT_FOUND: u32 = 500;
 #[link(name = "c")]
 unsafe extern "C" {
     fn dlopen(path: Name, flags: c_int) -> usize;
-    fn dlvsym(library: usize, name: Name, version: Name) -> usize;
+    fn dlvsym(library: usize, name: Name, version: Name) -> Option<Dlsym>;
     fn dlerror() -> Name;
     fn getenv(name: Name) -> Name;
     fn strcmp(a: Name, b: Name) -> c_int;
@@ -169,9 +169,9 @@ fn c_library_dlsym() -> Dlsym {
     // Its first version, which every later C library keeps.
     let version = if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
     // SAFETY: the names are strings.
-    let find = || unsafe { dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()) };
-    // SAFETY: it is zero, or that function's address.
-    unsafe { core::mem::transmute::<usize, Option<Dlsym>>(cached(&OWN, find)) }.unwrap_or_else(|| abort())
+    let find = || unsafe { dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()) }.unwrap_or_else(|| abort()) as usize;
+    // SAFETY: it is that function's address.
+    unsafe { core::mem::transmute(cached(&OWN, find)) }
 }
 
 /// It takes no lock: threads that race find the same value.

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use crate::frame::{FrameKind, ResolvedFrame};
 
-const DRIVERS: [&str; 5] = ["libcuda", "libcupti", "libcudart", "libamdhip64", "libhsa-runtime64"];
+const LIBRARIES: [&str; 6] =
+    ["libcuda", "libcupti", "libcudart", "libamdhip64", "libhsa-runtime64", "libgputrace-preload"];
 
 /// Programs have their own functions named `cudaSomething`, so only the runtime's families count.
 const RUNTIME_FUNCTIONS: [&str; 15] = [
@@ -36,8 +37,8 @@ pub enum Role {
 pub fn role(module: &Path) -> Role {
     let name = module.file_name().unwrap_or_default().to_string_lossy();
     // Wheels rename what they bundle, as in libcudart-1a2b3c4d.so.12.
-    for driver in DRIVERS {
-        if name.strip_prefix(driver).is_some_and(|rest| rest.starts_with(['.', '-'])) {
+    for library in LIBRARIES {
+        if name.strip_prefix(library).is_some_and(|rest| rest.starts_with(['.', '-'])) {
             return Role::Hidden;
         }
     }
@@ -119,6 +120,7 @@ mod tests {
     fn modules_are_known_by_name() {
         for (names, expected) in [
             (["/lib/libcuda.so.1", "libcudart-1a2b3c4d.so.12", "libhsa-runtime64.so.1"], Role::Hidden),
+            (["libgputrace-preload-52acf0f6.so", "libcupti.so.13", "libamdhip64.so.6"], Role::Hidden),
             (["/bin/python", "/bin/python3.12", "libpython3.10.so.1.0"], Role::Interpreter),
             (["libcuda_ops.so", "libtorch_python.so", "/python3/python_ext.so"], Role::Program),
         ] {

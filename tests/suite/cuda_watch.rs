@@ -20,6 +20,8 @@ fn with_programs(sandbox: Sandbox) -> Sandbox {
             ("watched.cpp", "-pthread -ldl -o loading"),
             ("watched.cpp", "-DLINKED libcuda.so.1 -pthread -ldl -o linked"),
             ("other_preload.cpp", "-shared -fPIC -ldl -o other.so"),
+            ("endings.cpp", "-pthread -o endings"),
+            ("endings.cpp", "-pthread -fsanitize=address -o endings-sanitized"),
         ] {
             let source = repository().join("tests/standin").join(source);
             output_of(cuda_compiler("12.0").unwrap().current_dir(folder).arg(source).args(flags.split(' ')));
@@ -207,6 +209,19 @@ fn a_program_without_cuda_finds_none_and_does_not_load_the_agent() {
     let maps = sandbox.run("watch -- cat /proc/self/maps").stdout;
     let ours = Vec::from_iter(maps.lines().filter(|line| line.contains("libgputrace")));
     assert!(!ours.is_empty() && ours.iter().all(|line| line.contains("preload")), "{maps}");
+}
+
+#[test]
+fn a_program_ends_as_it_would_alone_and_a_sanitizer_finds_no_leak_of_ours() {
+    let sandbox = with_programs(stand_in!());
+    for program in ["endings", "endings-sanitized"] {
+        for ending in ["return", "exit", "outlived"] {
+            assert_eq!(
+                sandbox.run(&format!(r#"watch -- "$PROGRAMS"/{program} {ending}"#)).exits(7).stdout,
+                "handler\n"
+            );
+        }
+    }
 }
 
 #[test]
