@@ -6,7 +6,7 @@ use gputrace_core::{OpKind, Timestamp};
 const DRIFT: u64 = 10_000;
 const GAPS_KEPT: usize = 63;
 /// The two events make work look longer by this many tenths of the gap between two events with nothing between them.
-/// Against CUPTI on an H100, that is 17 in a tight loop, and up to 20 in real models.
+/// Against CUPTI on H100s and H200s, that is 17 in a tight loop, and from 18 to 20 for a real model's kernels.
 const TENTHS_OF_A_GAP: u64 = 19;
 /// A short memset all but hides behind the second event.
 const TENTHS_FOR_A_MEMSET: u64 = 12;
