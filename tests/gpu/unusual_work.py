@@ -124,7 +124,9 @@ def contexts():
 def stream_holds():
     recording = Recording("stream-holds")
     recording.assert_exact()
-    waited_ms = {cause["name"]: cause["total_ns"] / 1e6 for cause in recording.report["causes"]}
+    # The host's own time in a call is another cause with the same name.
+    queued = [cause for cause in recording.report["causes"] if cause["cause"] == "queued"]
+    waited_ms = {cause["name"]: cause["total_ns"] / 1e6 for cause in queued}
     assert 45 < waited_ms["cuLaunchHostFunc"] < 70, waited_ms
     assert waited_ms["cuStreamWaitValue32"] > 50, waited_ms
     assert waited_ms["cuMemPrefetchAsync"] > 0.5, waited_ms
