@@ -29,6 +29,7 @@ function_table! {
         device_uuid = "cuDeviceGetUuid"(*mut [u8; 16], u32);
         instance_uuid = "cuDeviceGetUuid_v2"(*mut [u8; 16], u32);
         device_memory = "cuDeviceTotalMem_v2"(*mut u64, u32);
+        create_stream = "cuStreamCreate"(*mut Handle, u32);
         stream_context = "cuStreamGetCtx"(Handle, *mut Handle);
         stream_id = "cuStreamGetId"(Handle, *mut u64);
         query_stream = "cuStreamQuery"(Handle);
@@ -37,6 +38,7 @@ function_table! {
         exchange_capture_mode = "cuThreadExchangeStreamCaptureMode"(*mut u32);
         create_event = "cuEventCreate"(*mut Handle, u32);
         record_event = "cuEventRecord"(Handle, Handle);
+        wait_for_event = "cuStreamWaitEvent"(Handle, Handle, u32);
         query_event = "cuEventQuery"(Handle);
         elapsed_ms = "cuEventElapsedTime"(*mut f32, Handle, Handle);
         allocate_pinned = "cuMemHostAlloc"(*mut usize, usize, u32);

@@ -1,4 +1,4 @@
-//! What we keep in one of the program's contexts: a latch for holds, and events.
+//! What we keep in one of the program's contexts: a latch for holds, a side stream, and events.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -11,6 +11,7 @@ use gputrace_process::guest::lock;
 use crate::api::{Api, Handle};
 use crate::clock::{Calibration, EventClock};
 use crate::hold::Latch;
+use crate::side::SideStream;
 
 /// Of each kind. Far more than the driver lets a program queue.
 const MAX_EVENTS: usize = 1 << 15;
@@ -53,6 +54,7 @@ pub struct Context {
     pub device: u32,
     pub limits: Limits,
     pub latch: Option<Arc<Latch>>,
+    pub side: Option<SideStream>,
     api: &'static Api,
     pools: [Mutex<Pool>; 2],
     anchor_due: AtomicU64,
@@ -60,12 +62,14 @@ pub struct Context {
 }
 
 impl Context {
+    /// For the current context.
     pub fn new(api: &'static Api, handle: Handle, id: u64, gpu: (u32, Limits), latch: Option<Arc<Latch>>) -> Self {
         Self {
             handle,
             id,
             device: gpu.0,
             limits: gpu.1,
+            side: latch.as_ref().and_then(|_| SideStream::new(api)),
             latch,
             api,
             pools: Default::default(),

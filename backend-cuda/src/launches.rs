@@ -129,16 +129,9 @@ impl<'a> Launch<'a> {
             }
             return false;
         };
-        let changes_engine = self.stream.was_last_on_copy_engine();
-        let mut work = Box::new(Work {
-            correlation,
-            kind: OpKind::Graph,
-            method,
-            name: None,
-            graph: None,
-            chosen,
-            changes_engine,
-        });
+        let follows_copy = bracket.follows_copy;
+        let mut work =
+            Box::new(Work { correlation, kind: OpKind::Graph, method, name: None, graph: None, chosen, follows_copy });
         describe(&mut work);
         self.stream.add(Pending { launch: correlation, contents: Contents::Sample(bracket, work) });
         true

@@ -4,7 +4,7 @@
 //! - `wrappers` hands out the functions that the program calls, and `dispatch` routes each call.
 //! - `repeat` logs the launches that a thread has in its `sites`. `launches` logs and samples all other work.
 //! - `lifecycle` follows streams, contexts, code and graphs.
-//! - `timing` puts events around a launch, while `hold` keeps its stream waiting.
+//! - `timing` puts events around a launch, while `hold` keeps its stream waiting. After a copy it needs `side` too.
 //! - `harvest` reads the events on a thread of its own, and [`CudaTracer`] passes the results to the writer.
 #![allow(unsafe_code, reason = "nearly every module here calls C or is called by it")]
 
@@ -24,6 +24,7 @@ mod lifecycle;
 mod pace;
 mod registry;
 mod repeat;
+mod side;
 mod sites;
 mod spec;
 mod stream;

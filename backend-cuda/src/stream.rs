@@ -19,8 +19,6 @@ const LAUNCHES_PER_MARKER_WHILE_HOST_BOUND: u32 = 128;
 /// A stream's first held samples all measure the events' own gap, and then one in so many.
 const FIRST_CALIBRATIONS: u32 = 8;
 const SAMPLES_PER_CALIBRATION: u32 = 16;
-/// A stream changes back from a copy engine only after a sample's first event. On an H200 that takes 1 to 7 µs.
-const LONGEST_ENGINE_CHANGE_NS: u64 = 8_000;
 
 /// How a launch is timed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,25 +41,15 @@ pub struct Work {
     pub graph: Option<Arc<Executable>>,
     /// With its weight, if the sampler chose it.
     pub chosen: Option<(SampleKey, u32)>,
-    /// Whether the stream's work before it ran on a copy engine, and this does not.
-    pub changes_engine: bool,
+    /// See [`Bracket::follows_copy`].
+    pub follows_copy: bool,
 }
 
 impl Work {
-    /// The change of engine is taken to be whatever it took beyond the usual, as far as that can be.
-    pub fn duration_ns(&self, measured_ns: u64, usual_ns: Option<u64>) -> u64 {
-        match usual_ns {
-            Some(usual_ns) if self.changes_engine => {
-                usual_ns.clamp(measured_ns.saturating_sub(LONGEST_ENGINE_CHANGE_NS), measured_ns)
-            }
-            _ => measured_ns,
-        }
-    }
-
     /// How far the times of such work may be off on average, however many are taken.
     pub fn error_ns(&self, duration_ns: u64) -> u64 {
         let fixed_ns = match (self.method, self.kind) {
-            (Method::Held, _) if self.changes_engine => LONGEST_ENGINE_CHANGE_NS,
+            _ if self.follows_copy => 1_500,
             (Method::Held, OpKind::Kernel(_)) => 300,
             (Method::Held, OpKind::Memset { .. } | OpKind::Graph) => 1_000,
             (Method::Held, OpKind::Memcpy(copy)) if copy.direction == Direction::DeviceToDevice => 1_000,
@@ -83,6 +71,8 @@ pub struct Bracket {
     pub earliest: Timestamp,
     /// Nor did the work begin earlier, if its launch had to load code first.
     pub loaded_at: Option<Timestamp>,
+    /// The stream was on a copy engine, so `before` is in the side stream.
+    pub follows_copy: bool,
 }
 
 pub enum Contents {

@@ -40,21 +40,25 @@ impl Timer<'_> {
         self.anchor();
         let is_held = method == Method::Held;
         let latch = if is_held { Some(context.latch.as_ref()?) } else { None };
+        let follows_copy = is_held && self.stream.was_last_on_copy_engine();
+        let side = if follows_copy { Some(context.side.as_ref()?.claim(self.stream)?) } else { None };
         // All before the hold, since making an event may wait for the GPU.
         let take = |is_needed: bool| if is_needed { context.take_event(EventKind::Timed) } else { None };
         let mut borrowed =
             Borrowed { context, events: [take(is_held && self.stream.is_calibration_due()), take(true), take(true)] };
         let [extra, before, after] = borrowed.events;
-        let mut bracket =
-            Bracket { extra, before: before?, after: after?, earliest: self.clock.now(), loaded_at: None };
+        let (before, after) = (before?, after?);
+        let mut bracket = Bracket { extra, before, after, earliest: self.clock.now(), loaded_at: None, follows_copy };
 
         let hold = match latch {
             Some(latch) => Some(self.holds.hold(latch, *handle)?),
             None => None,
         };
-        let is_queued = [extra, before].into_iter().flatten().all(|event| context.record(event, *handle))
-            && call.run() == SUCCESS
-            && context.record(bracket.after, *handle);
+        let has_begun = match side {
+            Some(side) => side.record(extra, before),
+            None => extra.into_iter().chain([before]).all(|event| context.record(event, *handle)),
+        };
+        let is_queued = has_begun && call.run() == SUCCESS && context.record(after, *handle);
         if !is_queued {
             return None;
         }

@@ -137,8 +137,6 @@ impl Running {
         time: Option<(Timestamp, Timestamp)>,
         out: &mut dyn FnMut(&Event<'_>),
     ) {
-        let usual_ns = work.chosen.and_then(|(key, _)| self.watcher.sampler.mean_ns(key));
-        let time = time.map(|(start, end)| (Timestamp(end.0 - work.duration_ns(end.since(start), usual_ns)), end));
         if let Some(duration_ns) = time.map(|(start, end)| end.since(start)) {
             if let Some((key, weight)) = work.chosen
                 && self.watcher.sampler.observe(key, weight, duration_ns)

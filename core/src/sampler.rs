@@ -159,11 +159,6 @@ impl Sampler {
         steady < period / 2
     }
 
-    /// Of the kind's last few samples.
-    pub fn mean_ns(&self, key: SampleKey) -> Option<u64> {
-        Some(self.histories[self.find(key).0?].mean_ns.load(Relaxed)).filter(|&ns| ns > 0)
-    }
-
     /// The key's slot, or a free one, and its period. A key for which there is no room has the plain rate.
     #[inline]
     fn find(&self, key: SampleKey) -> (Option<usize>, u32) {

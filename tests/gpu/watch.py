@@ -110,6 +110,16 @@ def under_nsys(name):
     }
 
 
+def after_copies(how, name):
+    """The program's kernels are all alike, whatever they follow."""
+    result, report = watched(name, f"{compiled(HERE / 'watch_shared.cu')} {how}", "--sample 1")
+    medians = {row["name"]: row["median_ns"] or 0 for row in report["kernels"] if row["name"].startswith("after_")}
+    usual_ns = medians["after_kernel"]
+    return {"every kernel ran": result.stdout == f"kernels={len(medians)}\n"} | {
+        f"{kernel} takes {usual_ns} ns, not {ns}": abs(ns - usual_ns) <= 1500 for kernel, ns in medians.items()
+    }
+
+
 def killed(name):
     result, report = watched(name, f"{compiled(HERE / 'watch_unharmed.cu')} killed")
     return {"it exits as killed": result.returncode == 137, "its launches are there": launches(report) == 5000}
@@ -170,13 +180,15 @@ def cases():
     for profiler in ["torch-profiler", "proton", "jax-profiler"] if planted else []:
         command = f"env XLA_PYTHON_CLIENT_PREALLOCATE=false {python} {planted}/own_profiler.py {profiler}"
         found[profiler] = partial(unchanged, command, options="")
-    for which in ["captures", "lazy", "stops", "meetings", "contexts", "threads"]:
+    for which in ["captures", "lazy", "stops", "meetings", "meetings-after-copies", "contexts", "threads"]:
         found[which] = partial(scenario, which)
     found |= {
         "errors": partial(scenario, "errors", is_complete=False),
         "blocking": partial(scenario, "plain", before="CUDA_LAUNCH_BLOCKING=1"),
         "one-queue": partial(scenario, "meetings", before="CUDA_DEVICE_MAX_CONNECTIONS=1"),
         "per-thread": partial(scenario, "plain", flags="--default-stream per-thread"),
+        "after-copies": partial(after_copies, "alone"),
+        "after-copies-shared": partial(after_copies, "shared"),
         "nsys": under_nsys,
         "killed": killed,
         "stall": stall,

@@ -110,6 +110,24 @@ static void meetings() {
   }
 }
 
+// The second stream's sample must not wait behind the first's, which waits for the meeting.
+static void meetings_after_copies() {
+  std::vector<cudaStream_t> streams(7);
+  for (auto& stream : streams) stream = new_stream();
+  char *device, *pinned;
+  CHECK(cudaMalloc(&device, 8) || cudaMallocHost(&pinned, 8));
+  launch(1);
+  for (unsigned round = 1; round <= 120; round++) {
+    cudaStream_t first = streams[0], second = streams[1 + round % 6];
+    if (round % 12 < 6) CHECK(cudaMemcpyAsync(pinned, device, 8, cudaMemcpyDefault, second));
+    meet<<<1, 1, 0, first>>>(0, round);
+    CHECK(cudaMemcpyAsync(pinned, device, 8, cudaMemcpyDefault, first));
+    launch(1, first);
+    meet<<<1, 1, 0, second>>>(1, round);
+    CHECK(cudaDeviceSynchronize());
+  }
+}
+
 static void contexts() {
   for (int i = 0; i < 2; i++) {
     launch(500), spin<<<1, 1>>>(0), spin<<<1, 1>>>(20'000'000);
@@ -174,6 +192,7 @@ int main(int, char** arguments) {
       {"killed", [] { launch(5000), cudaDeviceSynchronize(), usleep(500'000), raise(SIGKILL); }},
       {"captures", captures}, {"stops", stops},   {"meetings", meetings}, {"contexts", contexts},
       {"threads", threads},   {"errors", errors}, {"stall", stall},       {"until-told", until_told},
+      {"meetings-after-copies", meetings_after_copies},
   };
   scenarios.at(arguments[1])();
   print_counts();

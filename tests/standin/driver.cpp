@@ -193,9 +193,9 @@ CUresult cuProfilerStop() { return call(CUPTI_DRIVER_TRACE_CBID_cuProfilerStop, 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   static std::atomic<uint32_t> next_id = 13;
   return call(API(cuStreamCreate, stream, flags), [&] {
-    // A thread's streams share one address, as freed and reallocated ones do.
+    // A thread's blocking streams share one address, as freed and reallocated ones do.
     static thread_local CUstream_st place;
-    *(*stream = &place) = {next_id++, nullptr, false, current};
+    *(*stream = flags & CU_STREAM_NON_BLOCKING ? new CUstream_st : &place) = {next_id++, nullptr, false, current};
     resource(CUPTI_CBID_RESOURCE_STREAM_CREATED, *stream);
     return CUDA_SUCCESS;
   });

@@ -90,7 +90,11 @@ EXPORT(cuEventCreate, CUevent* event, unsigned flags) {
 
 EXPORT(cuEventRecord, CUevent event, CUstream stream) {
   forbid(live(event)->context_id != context_ids[device_of(context_of(stream))], "an event is of another context than its stream");
-  return timeline::add(not_captured(stream)->id, {nullptr, 0, event}), CUDA_SUCCESS;
+  return timeline::record(not_captured(stream)->id, event), CUDA_SUCCESS;
+}
+
+EXPORT(cuStreamWaitEvent, CUstream stream, CUevent event, unsigned) {
+  return timeline::wait_for(not_captured(stream)->id, live(event)), CUDA_SUCCESS;
 }
 
 EXPORT(cuEventQuery, CUevent event) { return forbid_during_captures(), timeline::query(live(event)); }
@@ -99,7 +103,7 @@ EXPORT(cuEventElapsedTime, float* ms, CUevent from, CUevent to) {
   forbid(!from->is_timed || !to->is_timed || from->context_id != to->context_id, "two events have no interval");
   for (CUevent event : {from, to})
     if (CUresult result = standin_cuEventQuery(event)) return result;
-  return *ms = int64_t(to->at - from->at) / 1e6, CUDA_SUCCESS;
+  return *ms = int64_t(to->moment->at - from->moment->at) / 1e6, CUDA_SUCCESS;
 }
 
 EXPORT(cuMemHostAlloc, void** memory, size_t bytes, unsigned) {

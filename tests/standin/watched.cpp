@@ -109,6 +109,23 @@ static void after_copies() {
   }
 }
 
+// One stream's sample is behind a kernel that never ends, which must not keep the other from its own.
+static void after_copies_beside_a_hang() {
+  static char pageable[1 << 16];
+  CUstream streams[] = {nullptr, new_stream()};
+  CUfunction kernel = load("always", 2000), spins = load("spins", 0);
+  spins->stalls = true;
+  for (int step = 0; step < 40; step++) {
+    CUstream stream = streams[step % 2];
+    if (step == 20) launch(spins, stream);
+    CU(cuMemcpyAsync)(CUdeviceptr(pageable), 256, sizeof pageable, stream);
+    launch(kernel, stream);
+    if (step >= 20 && stream == streams[0]) continue;
+    for (int tries = 0; CU(cuStreamQuery)(stream) != CUDA_SUCCESS; usleep(1000)) REQUIRE(++tries < 10'000);
+  }
+  puts("done"), exit(0);
+}
+
 // Two on each GPU with streams of their own, two on their default streams, and two that share one.
 static void threads() {
   std::vector<std::thread> all;
@@ -210,6 +227,7 @@ int main(int, char** arguments) {
       {"repeats-and-frees", [] { repeats(false); }},
       {"repeats-and-unmaps", [] { repeats(true); }},
       {"after-copies", after_copies},
+      {"after-copies-beside-a-hang", after_copies_beside_a_hang},
       {"threads", threads},
       {"beside-a-capture", beside_a_capture},
       {"contexts", contexts},

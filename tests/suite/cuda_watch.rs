@@ -129,17 +129,17 @@ fn check_repeats(scenario: &str) {
 fn the_change_from_a_copy_engine_is_not_a_kernels_time() {
     let sandbox = with_programs(stand_in!());
     watch(&sandbox, "--sample 1", "loading after-copies");
-    let report = sandbox.report(TRACE);
-    let mean_and_error = |name: &str| {
-        let row = report["kernels"].as_array().unwrap().iter().find(|row| row["name"] == name).unwrap();
-        ["total_ns", "error_ns"].map(|key| row[key].as_u64().unwrap() / row["count"].as_u64().unwrap())
-    };
-    assert_eq!(mean_and_error("mixed")[0], 2000);
-    // Nothing tells the change from these kernels' own times, so their errors have to cover it.
-    for (name, true_ns) in [("always", 2000), ("uneven", 51_000)] {
-        let [mean_ns, error_ns] = mean_and_error(name);
-        assert!(mean_ns.abs_diff(true_ns) <= error_ns.min(5000), "{name}: {mean_ns} ± {error_ns}");
-    }
+    let expected = [("mixed", 2000), ("always", 2000), ("uneven", 2000), ("uneven", 100_000)];
+    assert_eq!(durations(&sandbox, Category::Kernel), set(expected));
+}
+
+#[test]
+fn samples_after_copies_make_no_stream_wait_for_another() {
+    let sandbox = with_programs(stand_in!());
+    watch(&sandbox, "--sample 1", "loading after-copies-beside-a-hang");
+    let kernels = sandbox.slices(Category::Kernel);
+    let timed = kernels.iter().filter(|kernel| kernel.end.is_some_and(|end| end.since(kernel.start) == 2000));
+    assert!(timed.count() >= 10, "{kernels:?}");
 }
 
 #[test]
