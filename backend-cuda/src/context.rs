@@ -10,7 +10,7 @@ use gputrace_process::guest::lock;
 
 use crate::api::{Api, Handle};
 use crate::clock::{Calibration, EventClock};
-use crate::hold::Latch;
+use crate::hold::{Holds, Latch};
 use crate::side::SideStream;
 
 /// Of each kind. Far more than the driver lets a program queue.
@@ -63,14 +63,14 @@ pub struct Context {
 
 impl Context {
     /// For the current context.
-    pub fn new(api: &'static Api, handle: Handle, id: u64, gpu: (u32, Limits), latch: Option<Arc<Latch>>) -> Self {
+    pub fn new(api: &'static Api, handle: Handle, id: u64, gpu: (u32, Limits), holds: &Holds) -> Self {
         Self {
             handle,
             id,
             device: gpu.0,
             limits: gpu.1,
-            side: latch.as_ref().and_then(|_| SideStream::new(api)),
-            latch,
+            latch: holds.new_latch(),
+            side: if holds.allows_timed_events() { SideStream::new(api) } else { None },
             api,
             pools: Default::default(),
             anchor_due: AtomicU64::new(0),

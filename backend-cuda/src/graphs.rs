@@ -1,10 +1,11 @@
-//! Numbers the program's executable graphs, and knows which collectives were captured into each.
+//! Numbers the program's executable graphs, and knows what each holds: above all, which collectives.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use foldhash::{HashMap, HashSet};
-use gputrace_core::{CaptureId, Sinks, ThreadId, Unsampled};
+use gputrace_core::{CaptureId, GraphReader, Sinks, ThreadId, Unsampled};
+use gputrace_cuda_driver::driver::{Driver, NODE_KERNEL};
 use gputrace_process::guest::lock;
 
 use crate::api::Handle;
@@ -19,6 +20,7 @@ pub struct Executable {
     pub name: String,
     has_collectives: AtomicBool,
     has_conditions: AtomicBool,
+    has_only_kernels: AtomicBool,
     has_run: AtomicBool,
     is_long: AtomicBool,
 }
@@ -30,6 +32,10 @@ impl Executable {
 
     pub fn has_conditions(&self) -> bool {
         self.has_conditions.load(Relaxed)
+    }
+
+    pub fn may_end_on_copy_engine(&self) -> bool {
+        !self.has_only_kernels.load(Relaxed)
     }
 
     /// Returns whether this is its first replay, which uploads it.
@@ -69,6 +75,7 @@ impl Graphs {
                 name: Unsampled::Replay { graph: *last_number }.name().unwrap_or_default(),
                 has_collectives: AtomicBool::new(false),
                 has_conditions: AtomicBool::new(false),
+                has_only_kernels: AtomicBool::new(false),
                 has_run: AtomicBool::new(false),
                 // Until it has been measured: the launch of a large graph may wait for its first nodes to run.
                 is_long: AtomicBool::new(true),
@@ -90,8 +97,10 @@ impl Graphs {
     }
 
     /// From now on the executable runs the nodes of `graph`.
-    pub fn fill(&self, executable: Handle, graph: Handle, sinks: &Sinks) {
+    pub fn fill(&self, executable: Handle, graph: Handle, driver: &Driver, sinks: &Sinks) {
         let executable = self.executable(executable);
+        let are_kernels = |nodes: Vec<usize>| nodes.iter().all(|&node| driver.type_of_node(node) == Some(NODE_KERNEL));
+        executable.has_only_kernels.store(driver.nodes(graph).is_some_and(are_kernels), Relaxed);
         executable.has_conditions.store(lock(&self.0).conditional_graphs.contains(&graph), Relaxed);
         let captures = lock(&self.0).collectives.get(&graph).cloned().unwrap_or_default();
         let nodes = Vec::from_iter((FIRST_NODE..).zip(captures));

@@ -1,5 +1,6 @@
 //! Logs each call that gives a GPU work, and decides whether that work is timed and how.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gputrace_core::{
@@ -10,6 +11,7 @@ use gputrace_frameworks::nccl;
 
 use crate::api::Handle;
 use crate::call::Call;
+use crate::graphs::Executable;
 use crate::kernels::Kernel;
 use crate::launch_config::LaunchConfig;
 use crate::repeat::Request;
@@ -118,7 +120,9 @@ impl<'a> Launch<'a> {
     fn time(&self, (method, chosen): Choice, describe: impl FnOnce(&mut Work)) -> bool {
         let correlation = self.entered.correlation;
         let timer = self.watcher.timer(self.stream);
-        let Some(bracket) = timer.time(self.call, correlation, method) else {
+        // Not for collectives, which are all timed: the side stream may be busy.
+        let follows_copy = chosen.is_some() && self.stream.was_last_on_copy_engine();
+        let Some(bracket) = timer.time(self.call, correlation, method, follows_copy) else {
             // What is too long to hold is worth markers of its own.
             let is_long = method != Method::Held;
             if !self.call.has_run() && (is_long || self.stream.is_marker_due()) {
@@ -129,7 +133,6 @@ impl<'a> Launch<'a> {
             }
             return false;
         };
-        let follows_copy = bracket.follows_copy;
         let mut work =
             Box::new(Work { correlation, kind: OpKind::Graph, method, name: None, graph: None, chosen, follows_copy });
         describe(&mut work);
@@ -209,6 +212,14 @@ pub fn replay(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
     };
     let graph = watcher.graphs.executable(call.handle(0));
     let launch = Launch::enter(watcher, call, stream, graph.name.as_bytes(), None);
+    run_replay(&launch, &graph);
+    if graph.may_end_on_copy_engine() {
+        stream.note_on_copy_engine(launch.entered.correlation);
+    }
+}
+
+fn run_replay(launch: &Launch<'_>, graph: &Arc<Executable>) {
+    let Launch { watcher, stream, .. } = *launch;
     let unsampled = Unsampled::Replay { graph: graph.number };
     if graph.has_conditions() {
         // A loop has faulted the GPU when it was replayed between timed events, while other processes ran too.

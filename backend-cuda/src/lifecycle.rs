@@ -19,7 +19,7 @@ use crate::watcher::Watcher;
 const LAST_SAMPLES_WAIT: Duration = Duration::from_millis(500);
 
 pub fn follow(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>, change: Change) {
-    let Watcher { graphs, kernels, sinks, api, .. } = watcher;
+    let Watcher { graphs, kernels, sinks, api, driver, .. } = watcher;
     let first = call.handle(0);
     let device = first as u32;
     match change {
@@ -48,9 +48,9 @@ pub fn follow(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>, c
         _ if call.run() != SUCCESS => {}
         Change::Instantiate => {
             graphs.forget_executable(call.result());
-            graphs.fill(call.result(), call.handle(1), sinks);
+            graphs.fill(call.result(), call.handle(1), driver, sinks);
         }
-        Change::UpdateExecutable => graphs.fill(first, call.handle(1), sinks),
+        Change::UpdateExecutable => graphs.fill(first, call.handle(1), driver, sinks),
         Change::CloneGraph => graphs.copy(call.result(), call.handle(1)),
         Change::AddChildGraph => graphs.copy(call.handle(1), call.handle(4)),
         _ if !kernels.needs_names() => {}

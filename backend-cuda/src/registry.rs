@@ -120,7 +120,7 @@ impl Registry {
             let device = query(|device| unsafe { (self.api.current_device)(device) })?;
             let (description, limits) = devices::describe(self.api, self.driver, device);
             self.sinks.collector.record(&Event::Device(&description));
-            Some(Arc::new(Context::new(self.api, handle, id, (device, limits), self.holds.new_latch())))
+            Some(Arc::new(Context::new(self.api, handle, id, (device, limits), &self.holds)))
         })??;
         let mut known = lock(&self.known);
         find(&known).or_else(|| {

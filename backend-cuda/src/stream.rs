@@ -41,7 +41,7 @@ pub struct Work {
     pub graph: Option<Arc<Executable>>,
     /// With its weight, if the sampler chose it.
     pub chosen: Option<(SampleKey, u32)>,
-    /// See [`Bracket::follows_copy`].
+    /// The stream may have been on a copy engine, so its first event is in the side stream.
     pub follows_copy: bool,
 }
 
@@ -49,7 +49,7 @@ impl Work {
     /// How far the times of such work may be off on average, however many are taken.
     pub fn error_ns(&self, duration_ns: u64) -> u64 {
         let fixed_ns = match (self.method, self.kind) {
-            _ if self.follows_copy => 1_500,
+            (Method::Held, _) if self.follows_copy => 1_500,
             (Method::Held, OpKind::Kernel(_)) => 300,
             (Method::Held, OpKind::Memset { .. } | OpKind::Graph) => 1_000,
             (Method::Held, OpKind::Memcpy(copy)) if copy.direction == Direction::DeviceToDevice => 1_000,
@@ -71,8 +71,6 @@ pub struct Bracket {
     pub earliest: Timestamp,
     /// Nor did the work begin earlier, if its launch had to load code first.
     pub loaded_at: Option<Timestamp>,
-    /// The stream was on a copy engine, so `before` is in the side stream.
-    pub follows_copy: bool,
 }
 
 pub enum Contents {

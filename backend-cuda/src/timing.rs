@@ -32,7 +32,7 @@ impl Drop for Borrowed<'_> {
 
 impl Timer<'_> {
     /// Makes the call, unless it returns `None` early. `None` if the work has no true time.
-    pub fn time(&self, call: &Call<'_>, launch: CorrelationId, method: Method) -> Option<Bracket> {
+    pub fn time(&self, call: &Call<'_>, launch: CorrelationId, method: Method, follows_copy: bool) -> Option<Bracket> {
         let Stream { context, handle, .. } = self.stream;
         if !self.holds.allows_timed_events() || self.api.may_be_capturing(*handle) {
             return None;
@@ -40,7 +40,6 @@ impl Timer<'_> {
         self.anchor();
         let is_held = method == Method::Held;
         let latch = if is_held { Some(context.latch.as_ref()?) } else { None };
-        let follows_copy = is_held && self.stream.was_last_on_copy_engine();
         let side = if follows_copy { Some(context.side.as_ref()?.claim(self.stream)?) } else { None };
         // All before the hold, since making an event may wait for the GPU.
         let take = |is_needed: bool| if is_needed { context.take_event(EventKind::Timed) } else { None };
@@ -48,7 +47,7 @@ impl Timer<'_> {
             Borrowed { context, events: [take(is_held && self.stream.is_calibration_due()), take(true), take(true)] };
         let [extra, before, after] = borrowed.events;
         let (before, after) = (before?, after?);
-        let mut bracket = Bracket { extra, before, after, earliest: self.clock.now(), loaded_at: None, follows_copy };
+        let mut bracket = Bracket { extra, before, after, earliest: self.clock.now(), loaded_at: None };
 
         let hold = match latch {
             Some(latch) => Some(self.holds.hold(latch, *handle)?),

@@ -43,7 +43,7 @@ pub struct Watcher {
     pub graphs: Graphs,
     /// What waits for the writer.
     pub found: Mutex<Vec<Found>>,
-    driver: &'static Driver,
+    pub driver: &'static Driver,
 }
 
 /// A call whose entry is in the trace.

@@ -115,8 +115,11 @@ def after_copies(how, name):
     result, report = watched(name, f"{compiled(HERE / 'watch_shared.cu')} {how}", "--sample 1")
     medians = {row["name"]: row["median_ns"] or 0 for row in report["kernels"] if row["name"].startswith("after_")}
     usual_ns = medians["after_kernel"]
-    return {"every kernel ran": result.stdout == f"kernels={len(medians)}\n"} | {
-        f"{kernel} takes {usual_ns} ns, not {ns}": abs(ns - usual_ns) <= 1500 for kernel, ns in medians.items()
+    [graph] = [row for row in report["by_graph"] if row["name"] == "Graph 2"]
+    return {
+        "every kernel ran": result.stdout == f"kernels={len(medians)}\n",
+        f"two short kernels after a copy take {graph['median_ns']} ns as a graph": graph["median_ns"] < 10_000,
+        **{f"{kernel} takes {usual_ns} ns, not {ns}": abs(ns - usual_ns) <= 1500 for kernel, ns in medians.items()},
     }
 
 

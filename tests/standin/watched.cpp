@@ -94,18 +94,19 @@ static void repeats(bool unmaps) {
   }
 }
 
-// `always` runs only after a copy. `uneven` has more to do after a copy.
+// `always` runs only after a copy, or a graph that ends in one. `uneven` has more to do after a copy.
 static void after_copies() {
   static char pageable[1 << 16];
   CUfunction mixed = load("mixed", 2000), always = load("always", 2000);
   CUfunction uneven[] = {load("uneven", 2000), load("uneven", 100'000)};
+  auto copy = [](CUstream stream) { CU(cuMemcpyAsync)(CUdeviceptr(pageable), 256, sizeof pageable, stream); };
+  CUstream captured = new_stream();
+  CUgraphExec copies = capture(captured, [&] { copy(captured); });
   launch(mixed, nullptr, 10);
   for (int step = 0; step < 200; step++) {
-    for (CUfunction kernel : {mixed, always, uneven[1]}) {
-      CU(cuMemcpyAsync)(CUdeviceptr(pageable), 256, sizeof pageable, nullptr);
-      launch(kernel, nullptr);
-    }
+    for (CUfunction kernel : {mixed, always, uneven[1]}) copy(nullptr), launch(kernel, nullptr);
     launch(mixed, nullptr), launch(uneven[0], nullptr);
+    CU(cuGraphLaunch)(copies, nullptr), launch(always, nullptr);
   }
 }
 
