@@ -11,6 +11,7 @@ use crate::hip::connection::HipConnection;
 use crate::hip::copies::{Copies, FinishedCopy};
 use crate::hip::copy_hooks;
 use crate::hook_target::HookTarget;
+use crate::hsa::handlers::wait_for_due_handlers;
 use crate::hsa::table::ApiTable;
 use crate::libraries::{self, SharedLibrary};
 use crate::memory::Allocations;
@@ -104,6 +105,7 @@ impl GpuTracer for RocmTracer {
             backend.runtime.state().set_level(Level::Off);
             self.wait_for_work(backend, deadline);
         }
+        backend.wait_for_handlers();
         backend.stop(deadline, |dispatch| self.finished.push(dispatch), |copy| self.copies.push(copy));
         Ok(())
     }
@@ -188,6 +190,13 @@ impl Backend {
             running += queue.take_finished(finished);
         }
         running
+    }
+
+    fn wait_for_handlers(&self) {
+        let _in_use = lock(&self.runtime_in_use);
+        if !self.runtime.state().has_stopped() {
+            wait_for_due_handlers(self.runtime.hsa());
+        }
     }
 
     /// Gives `report` every dispatch that is left, and `report_copy` every copy. A second caller waits until the first

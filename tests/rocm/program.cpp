@@ -313,6 +313,13 @@ void blocked_handler() {
   CHECK(hipDeviceSynchronize());
 }
 
+// It exits while the runtime's thread is in a handler, as it may still be in HIP's own after a synchronise.
+std::atomic<int> handler_stage;
+void slow_handler() {
+  CHECK(hipLaunchHostFunc(new_stream(), [](void*) { handler_stage = 1, usleep(100'000), handler_stage = 2; }, nullptr));
+  while (handler_stage == 0) usleep(100);
+}
+
 // One kernel with enough blocks to reach every compute unit.
 void busy() {
   launch(roomy, nullptr, lasting(5 * kMicrosecond), 8192);
@@ -453,12 +460,13 @@ int main(int count, char** arguments) {
       {"steps", steps},     {"flood", flood},       {"threads", threads}, {"names", names},
       {"forks", forks},     {"profiler", profiler}, {"long-graph", long_graph}, {"cooperative", cooperative},
       {"blocking-copies", blocking_copies}, {"async-copies", async_copies}, {"default-copies", default_copies},
-      {"busy", busy}};
+      {"busy", busy}, {"slow-handler", slow_handler}};
   for (int i = 2; i < count; i++) numbers.push_back(atol(arguments[i]));
   numbers.resize(3);
   // Traced or not, HIP 6.3's teardown can crash if copies are still under way. The tracer's handler runs before this one.
   std::string scenario = arguments[1];
   if (scenario == "default-copies" || (scenario == "async-copies" && !numbers[1])) atexit([] { fflush(stdout), _exit(0); });
+  if (scenario == "slow-handler") atexit([] { if (handler_stage != 2) puts("the handler is still running"); });
   load();
   scenarios.at(scenario)();
   puts("done");

@@ -233,6 +233,11 @@ fn a_callback_that_holds_the_runtimes_thread_does_not_hold_the_programs_signals(
 }
 
 #[test]
+fn the_runtimes_handlers_are_done_before_hips_teardown() {
+    assert_eq!(fake_gpu!().record_hip("", "slow-handler").stdout, "done\n");
+}
+
+#[test]
 fn a_program_on_hsa_alone_is_traced_each_time_that_it_starts_the_runtime() {
     // On the fake driver, later releases cannot start a second time even untraced.
     let rounds = if fake_gpu::release() == "6.3" { 2 } else { 1 };
