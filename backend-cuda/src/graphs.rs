@@ -96,11 +96,17 @@ impl Graphs {
         }
     }
 
-    /// From now on the executable runs the nodes of `graph`.
-    pub fn fill(&self, executable: Handle, graph: Handle, driver: &Driver, sinks: &Sinks) {
-        let executable = self.executable(executable);
+    /// Only here are the nodes read. An update cannot change their types, and a program may make one in each step.
+    pub fn instantiate(&self, executable: Handle, graph: Handle, driver: &Driver, sinks: &Sinks) {
+        self.forget_executable(executable);
         let are_kernels = |nodes: Vec<usize>| nodes.iter().all(|&node| driver.type_of_node(node) == Some(NODE_KERNEL));
-        executable.has_only_kernels.store(driver.nodes(graph).is_some_and(are_kernels), Relaxed);
+        self.executable(executable).has_only_kernels.store(driver.nodes(graph).is_some_and(are_kernels), Relaxed);
+        self.fill(executable, graph, sinks);
+    }
+
+    /// From now on the executable runs the nodes of `graph`.
+    pub fn fill(&self, executable: Handle, graph: Handle, sinks: &Sinks) {
+        let executable = self.executable(executable);
         executable.has_conditions.store(lock(&self.0).conditional_graphs.contains(&graph), Relaxed);
         let captures = lock(&self.0).collectives.get(&graph).cloned().unwrap_or_default();
         let nodes = Vec::from_iter((FIRST_NODE..).zip(captures));

@@ -46,11 +46,8 @@ pub fn follow(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>, c
             forget_kernels(watcher);
         }
         _ if call.run() != SUCCESS => {}
-        Change::Instantiate => {
-            graphs.forget_executable(call.result());
-            graphs.fill(call.result(), call.handle(1), driver, sinks);
-        }
-        Change::UpdateExecutable => graphs.fill(first, call.handle(1), driver, sinks),
+        Change::Instantiate => graphs.instantiate(call.result(), call.handle(1), driver, sinks),
+        Change::UpdateExecutable => graphs.fill(first, call.handle(1), sinks),
         Change::CloneGraph => graphs.copy(call.result(), call.handle(1)),
         Change::AddChildGraph => graphs.copy(call.handle(1), call.handle(4)),
         _ if !kernels.needs_names() => {}

@@ -139,7 +139,8 @@ fn samples_after_copies_make_no_stream_wait_for_another() {
     watch(&sandbox, "--sample 1", "loading after-copies-beside-a-hang");
     let kernels = sandbox.slices(Category::Kernel);
     let timed = kernels.iter().filter(|kernel| kernel.end.is_some_and(|end| end.since(kernel.start) == 2000));
-    assert!(timed.count() >= 10, "{kernels:?}");
+    // Each stream has ten launches before the hang, so both were timed.
+    assert!(timed.count() > 10, "{kernels:?}");
 }
 
 #[test]
