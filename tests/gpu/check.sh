@@ -1,5 +1,5 @@
 #!/bin/bash
-# Everything that needs an NVIDIA GPU; about a quarter of an hour. usage: check.sh FOLDER [STEP...]
+# Everything that needs an NVIDIA GPU; about an hour. usage: check.sh FOLDER [STEP...]
 #   build   needs cargo; skip it and set BIN to a folder that holds gputrace and examples/cudarc
 #   record  needs the GPU, nvcc, PyTorch, JAX, CuPy and Triton; leaves traces in FOLDER
 #   trouble needs the GPU, nvcc and PyTorch; deaths, hangs, faults and windows
@@ -8,7 +8,7 @@
 #   ranks   needs the GPU and PyTorch; NCCL jobs with a late rank
 #   host    needs the GPU, PyTorch and torchvision; the lines behind idle time, under `record` and `watch`
 #   watch   needs the GPU, nvcc, PyTorch, transformers, torchvision, JAX, CuPy, Triton and nsys; counts, harm, ranks,
-#           accuracy and cost under `watch`, which take half an hour more
+#           accuracy and cost under `watch`, which take half of that hour
 #   race    needs the GPU, nvcc, PyTorch and nsys; adds a race to FOLDER/races.jsonl and pools them all
 #   judge   needs Node.js; reads FOLDER, so it can run on another machine
 set -euo pipefail
