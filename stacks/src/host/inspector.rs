@@ -18,6 +18,8 @@ const STACK_BYTES: usize = 64 << 10;
 const PERIODS_BETWEEN_INTERRUPTS: u64 = 8;
 /// Python's frames say enough, unless they have stood still for this many samples.
 const SAMPLES_IN_NATIVE_CODE: u32 = 8;
+/// A Python program's native threads, such as autograd's, wake in every step, and run for a moment before they launch.
+const SAMPLES_IN_HELPER_THREAD: u32 = 1;
 /// If the sampler itself comes this late, the whole process had no processor.
 const LATE_NS: u64 = 20_000_000;
 const TIME_TO_RESUME: Duration = Duration::from_micros(100);
@@ -225,8 +227,12 @@ impl Inspector {
     }
 
     fn add_running_frames(&mut self, subject: &mut Subject, look: &mut Look, is_away: &dyn Fn() -> bool) {
-        let is_wanted = look.python.is_empty() || look.repeats >= SAMPLES_IN_NATIVE_CODE;
-        if !is_wanted || self.next_interrupt.is_none_or(|next| look.at < next) {
+        let samples_needed = match look.python.is_empty() {
+            true if self.has_python() => SAMPLES_IN_HELPER_THREAD,
+            true => 0,
+            false => SAMPLES_IN_NATIVE_CODE,
+        };
+        if look.repeats < samples_needed || self.next_interrupt.is_none_or(|next| look.at < next) {
             return;
         }
         let snapshot = perf::snapshot(subject.thread);
