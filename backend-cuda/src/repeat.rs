@@ -77,12 +77,13 @@ pub fn launch(call: &Call<'_>, form: Form) {
     require!(thread.is_current(registry.version()), !registry.is_any_capturing(), watcher.is_at(Level::Sampled));
     require!(let Some(&name) = call.wrapped.known_name.get());
     require!(let Some(request) = Request::of(call, form));
+    // Most launches are in the context of the last, so the site can be on its way while the driver is asked about that.
+    require!(let Some(last) = thread.streams.last());
+    thread.sites.prefetch(request.site(call, last));
     require!(let Some(stream) = thread.streams.known(watcher.stream_key(call.meant_stream(request.stream))));
-    let key = request.site(call, stream);
-    thread.sites.prefetch(key);
-    // Before it is sure to be needed, while the site is on its way.
+    // Before it is sure to be needed, for the same reason.
     let at = watcher.sinks.clock.now();
-    require!(let Some(site) = thread.sites.get(key));
+    require!(let Some(site) = thread.sites.get(request.site(call, stream)));
     require!(site.skips > 0);
     site.skips -= 1;
     let entered = watcher.stamp(at);

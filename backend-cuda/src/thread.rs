@@ -98,6 +98,11 @@ impl Thread {
 }
 
 impl StreamCache {
+    #[inline(always)]
+    pub fn last(&self) -> Option<&Stream> {
+        self.last.as_ref().map(|(_, stream)| &**stream)
+    }
+
     /// Only one that the thread has used before.
     #[inline(always)]
     pub fn known(&mut self, key: StreamKey) -> Option<&Stream> {
@@ -109,7 +114,7 @@ impl StreamCache {
         if self.last.as_ref().is_none_or(|(last, _)| *last != key) {
             self.switch_to(key, find)?;
         }
-        self.last.as_ref().map(|(_, stream)| &**stream)
+        self.last()
     }
 
     #[cold]
