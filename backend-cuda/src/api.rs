@@ -49,6 +49,8 @@ function_table! {
         #[optional] wait_for_value = "cuStreamWaitValue32_v2"(Handle, u64, u32, u32);
         #[optional] function_name = "cuFuncGetName"(*mut *const c_char, Handle);
         #[optional] kernel_name = "cuKernelGetName"(*mut *const c_char, Handle);
+        #[optional] function_parameter = "cuFuncGetParamInfo"(Handle, usize, *mut usize, *mut usize);
+        #[optional] kernel_parameter = "cuKernelGetParamInfo"(Handle, usize, *mut usize, *mut usize);
         #[optional] green_context = "cuCtxFromGreenCtx"(*mut Handle, Handle);
     }
 }

@@ -2,14 +2,11 @@
 
 use gputrace_core::{OpKind, Timestamp};
 
+use crate::parameters::Parameters;
+
 /// How fast the GPU's clock may run ahead of the host's: one part in this many.
 const DRIFT: u64 = 10_000;
 const GAPS_KEPT: usize = 63;
-/// The two events make work look longer by this many tenths of the gap between two events with nothing between them.
-/// Against CUPTI on H100s and H200s, that is 17 in a tight loop, and from 18 to 20 for a real model's kernels.
-const TENTHS_OF_A_GAP: u64 = 19;
-/// A short memset all but hides behind the second event.
-const TENTHS_FOR_A_MEMSET: u64 = 12;
 
 /// The driver gives only intervals, as floats of milliseconds. So each event is placed by the one before it, and the
 /// chain is kept within what the host knows.
@@ -65,8 +62,16 @@ impl Calibration {
         self.gap_ns = middle.iter().sum::<u64>() / middle.len() as u64;
     }
 
-    pub fn overhead_ns(&self, kind: &OpKind) -> u64 {
-        self.gap_ns * if matches!(kind, OpKind::Memset { .. }) { TENTHS_FOR_A_MEMSET } else { TENTHS_OF_A_GAP } / 10
+    /// The shares of the gap are fitted to CUPTI's times for real models' kernels, on H100s and H200s.
+    pub fn overhead_ns(&self, kind: &OpKind, parameters: Parameters) -> u64 {
+        let percent = match (kind, parameters) {
+            // A short one all but hides behind the second event.
+            (OpKind::Memset { .. }, _) => 120,
+            (_, Parameters::Small) => 172,
+            (_, Parameters::Unknown) => 190,
+            (_, Parameters::Large) => 206,
+        };
+        self.gap_ns * percent / 100
     }
 }
 
@@ -96,7 +101,7 @@ mod tests {
         let mut calibration = Calibration::default();
         for gap in [1250, 2_000_000, 1250, 1250, 1250] {
             calibration.add(gap);
-            assert_eq!(calibration.overhead_ns(&OpKind::Graph), 2375);
+            assert_eq!(calibration.overhead_ns(&OpKind::Graph, Parameters::Unknown), 2375);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gputrace_core::{Clock, CorrelationId, OpKind, Queue, StreamProgress, Timestamp};
+use gputrace_core::{Clock, CorrelationId, Queue, StreamProgress, Timestamp};
 use gputrace_cuda_driver::driver::STREAM_PER_THREAD;
 use gputrace_cuda_driver::sys::{SUCCESS, Status, query};
 use gputrace_process::guest::lock;
@@ -107,7 +107,7 @@ impl Harvester<'_> {
                 self.place(context, reading, event, Bounds { earliest, latest: now, is_anchor: true });
             }
             Contents::Sample(bracket, work) => {
-                let time = self.time_of(context, reading, bracket, &work.kind, now);
+                let time = self.time_of(context, reading, bracket, &work, now);
                 finished_at = time.map_or(now, |(_, end)| end);
                 lock(self.found).push(Found::Work(stream.queue, work, time));
             }
@@ -120,7 +120,7 @@ impl Harvester<'_> {
         context: &Context,
         reading: &mut Reading,
         bracket: Bracket,
-        kind: &OpKind,
+        work: &Work,
         now: Timestamp,
     ) -> Option<(Timestamp, Timestamp)> {
         if let Some(extra) = bracket.extra {
@@ -134,7 +134,8 @@ impl Harvester<'_> {
         let latest = Timestamp(now.0 - whole_ns.unwrap_or(0));
         let bounds = Bounds { earliest: bracket.earliest, latest, is_anchor: false };
         let before = self.place(context, reading, bracket.before, bounds);
-        let duration_ns = whole_ns?.saturating_sub(reading.calibration.overhead_ns(kind)).max(SHORTEST_NS);
+        let overhead_ns = reading.calibration.overhead_ns(&work.kind, work.parameters);
+        let duration_ns = whole_ns?.saturating_sub(overhead_ns).max(SHORTEST_NS);
         let start = before.plus(whole_ns?.saturating_sub(duration_ns) / 2);
         let end = start.plus(duration_ns);
         Some((start.max(bracket.loaded_at.unwrap_or_default()).min(Timestamp(end.0 - SHORTEST_NS)), end))

@@ -10,6 +10,7 @@ use gputrace_cuda_driver::sys::query;
 use gputrace_process::guest::{c_bytes, lock};
 
 use crate::api::{Api, Handle};
+use crate::parameters::Parameters;
 
 const ATTRIBUTE_SHARED_BYTES: u32 = 1;
 const ATTRIBUTE_LOCAL_BYTES: u32 = 3;
@@ -46,6 +47,7 @@ pub struct Kernel {
     pub has_run: bool,
     /// Once it has run: its registers, static shared bytes and local bytes.
     resources: [u32; 3],
+    pub parameters: Parameters,
 }
 
 impl Kernel {
@@ -87,6 +89,7 @@ impl Kernels {
             name: self.intern(name),
             has_run: false,
             resources: [0; 3],
+            parameters: Parameters::Unknown,
         }
     }
 
@@ -99,6 +102,7 @@ impl Kernels {
         let of_kernel = |which| query(|value| unsafe { (self.api.kernel_attribute)(value, which, key.0, device) });
         kernel.resources = [ATTRIBUTE_REGISTERS, ATTRIBUTE_SHARED_BYTES, ATTRIBUTE_LOCAL_BYTES]
             .map(|which| of_kernel(which).or_else(|| of_function(which)).unwrap_or(0));
+        kernel.parameters = Parameters::of(self.api, key.0);
         kernel.has_run = true;
         lock(&self.state).kernels.insert(key, kernel.clone());
     }

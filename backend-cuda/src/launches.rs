@@ -14,6 +14,7 @@ use crate::call::Call;
 use crate::graphs::Executable;
 use crate::kernels::Kernel;
 use crate::launch_config::LaunchConfig;
+use crate::parameters::Parameters;
 use crate::repeat::Request;
 use crate::sites::{Site, Sites};
 use crate::spec::Action;
@@ -133,8 +134,16 @@ impl<'a> Launch<'a> {
             }
             return false;
         };
-        let mut work =
-            Box::new(Work { correlation, kind: OpKind::Graph, method, name: None, graph: None, chosen, follows_copy });
+        let mut work = Box::new(Work {
+            correlation,
+            kind: OpKind::Graph,
+            method,
+            name: None,
+            parameters: Parameters::Unknown,
+            graph: None,
+            chosen,
+            follows_copy,
+        });
         describe(&mut work);
         self.stream.add(Pending { launch: correlation, contents: Contents::Sample(bracket, work) });
         true
@@ -185,6 +194,7 @@ fn describe_kernel(stream: &Stream, kernel: &Kernel, config: &LaunchConfig, work
     shape.occupancy = stream.context.limits.occupancy(&shape);
     work.kind = OpKind::Kernel(shape);
     work.name = Some(kernel.name.clone());
+    work.parameters = kernel.parameters;
 }
 
 /// For a launch that is being captured or will fail, and for all while another tracer logs them.

@@ -22,6 +22,7 @@ mod launch_config;
 mod launches;
 mod lifecycle;
 mod pace;
+mod parameters;
 mod registry;
 mod repeat;
 mod side;

@@ -11,6 +11,7 @@ use crate::api::Handle;
 use crate::context::{Context, Event};
 use crate::graphs::Executable;
 use crate::kernels::Name;
+use crate::parameters::Parameters;
 
 /// A hang is placed among at most this many launches. A marker takes its thread some 4 µs, so there are fewer while the
 /// GPU waits for the host.
@@ -38,6 +39,7 @@ pub struct Work {
     pub method: Method,
     /// A kernel's.
     pub name: Option<Name>,
+    pub parameters: Parameters,
     pub graph: Option<Arc<Executable>>,
     /// With its weight, if the sampler chose it.
     pub chosen: Option<(SampleKey, u32)>,

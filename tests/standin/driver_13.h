@@ -29,6 +29,12 @@ CUresult cuGraphKernelNodeGetAttribute(CUgraphNode node, CUkernelNodeAttrID, CUk
 CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* params) { return *params = {node->work.kernel}, CUDA_SUCCESS; }
 CUresult cuFuncGetName(const char** name, CUfunction kernel) { return *name = kernel->name, CUDA_SUCCESS; }
 CUresult cuKernelGetName(const char**, CUkernel) { return CUDA_ERROR_INVALID_HANDLE; }
+CUresult cuKernelGetParamInfo(CUkernel, size_t, size_t*, size_t*) { return CUDA_ERROR_INVALID_HANDLE; }
+
+CUresult cuFuncGetParamInfo(CUfunction kernel, size_t index, size_t* offset, size_t* bytes) {
+  if (!kernel->parameter_bytes) return CUDA_ERROR_NOT_SUPPORTED;
+  return *bytes = kernel->parameter_bytes, *offset = index * *bytes, index < 3 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
 
 CUresult cuModuleLoad(CUmodule*, const char* path) {
   std::ifstream file(path);

@@ -28,6 +28,8 @@ struct CUfunc_st {
   void (*on_launch)();
   // Its first launch loads it, which waits for the device.
   bool is_lazy;
+  // The size of each of its three parameters. With none, the driver does not tell.
+  size_t parameter_bytes;
 };
 
 struct CUstream_st {

@@ -94,6 +94,12 @@ static void repeats(bool unmaps) {
   }
 }
 
+static void parameters() {
+  CUfunction small = load("small", 2000), large = load("large", 2000);
+  small->parameter_bytes = 64, large->parameter_bytes = 72;
+  for (CUfunction kernel : {small, large, load("untold", 2000)}) launch(kernel, nullptr, 20);
+}
+
 // `always` runs only after a copy, or a graph that ends in one. `uneven` has more to do after a copy.
 static void after_copies() {
   static char pageable[1 << 16];
@@ -227,6 +233,7 @@ int main(int, char** arguments) {
       {"calls", calls},
       {"repeats-and-frees", [] { repeats(false); }},
       {"repeats-and-unmaps", [] { repeats(true); }},
+      {"parameters", parameters},
       {"after-copies", after_copies},
       {"after-copies-beside-a-hang", after_copies_beside_a_hang},
       {"threads", threads},

@@ -126,6 +126,13 @@ fn check_repeats(scenario: &str) {
 }
 
 #[test]
+fn the_delay_that_large_parameters_cause_is_not_a_kernels_time() {
+    let sandbox = with_programs(stand_in!());
+    watch(&sandbox, "--sample 1", "loading parameters");
+    assert_eq!(durations(&sandbox, Category::Kernel), set([("small", 2000), ("large", 2000), ("untold", 2000)]));
+}
+
+#[test]
 fn the_change_from_a_copy_engine_is_not_a_kernels_time() {
     let sandbox = with_programs(stand_in!());
     watch(&sandbox, "--sample 1", "loading after-copies");
