@@ -67,9 +67,9 @@ impl Calibration {
         let percent = match (kind, parameters) {
             // A short one all but hides behind the second event.
             (OpKind::Memset { .. }, _) => 120,
-            (_, Parameters::Small) => 172,
+            (_, Parameters::Small) => 174,
             (_, Parameters::Unknown) => 190,
-            (_, Parameters::Large) => 206,
+            (_, Parameters::Large) => 198,
         };
         self.gap_ns * percent / 100
     }
