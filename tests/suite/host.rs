@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use gputrace_core::{Category, Detail, HOST_SAMPLES_VARIABLE, HostKind, HostSample, Place, ThreadState};
+use gputrace_core::{Category, Detail, HOST_SAMPLES_VARIABLE, HostKind, HostSample, Place, Slice, ThreadState};
 use gputrace_testkit::{TraceProcessor, output_of, program, repository, tool, wait_until};
 use serde_json::json;
 
@@ -172,6 +172,27 @@ fn native_code_is_named_asleep_and_running_with_frame_pointers_and_without() {
                 && (seen.contains("_start main step crunch") || outcome.stdout == "perf=0\n")
         });
     }
+}
+
+#[test]
+fn a_python_programs_native_thread_is_not_interrupted_at_its_first_sample() {
+    let Some(sandbox) = on_mock() else { return };
+    // Symbolic, since libc has a `step` too.
+    let flags = r#"-shared -fPIC -Wl,-Bsymbolic -o native -L"$GPU" -lgpu"#;
+    let Some(()) = compile(&sandbox, "native.c", flags) else { return };
+    let Some(program) = python("3.12", "helper_thread.py", "") else { return };
+    wait_until("what the thread computes is named", || {
+        let (outcome, _) = run(&sandbox, "record", &program);
+        let slices = sandbox.slices(Category::Host);
+        let named = Vec::from_iter(slices.iter().filter(
+            |slice| matches!(&slice.detail, Detail::Host(sample) if functions(sample, "native").ends_with("crunch")),
+        ));
+        for slice in &named {
+            let is_just_before = |other: &Slice| other.track == slice.track && other.end == Some(slice.start);
+            assert!(slices.iter().any(is_just_before), "{slice:#?}");
+        }
+        !named.is_empty() || outcome.stdout == "perf=0\n"
+    });
 }
 
 #[test]
