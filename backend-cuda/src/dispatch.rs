@@ -42,9 +42,11 @@ fn follow_other(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>)
         Action::Change(change) => lifecycle::follow(watcher, thread, call, change),
         Action::Free => {
             watcher.registry.invalidate_sites();
-            if watcher.is_at(Level::Launches) {
-                log(watcher, thread, call);
-            }
+            log_if_wanted(watcher, thread, call);
+        }
+        Action::FreeLater => {
+            watcher.registry.distrust_addresses();
+            log_if_wanted(watcher, thread, call);
         }
         _ if !watcher.is_at(Level::Launches) => {}
         Action::Replay => launches::replay(watcher, thread, call),
@@ -72,6 +74,12 @@ fn join(call: &Call<'_>) -> Option<&'static Watcher> {
         joined.call_once(JOIN.get()?);
     }
     Watcher::get()
+}
+
+fn log_if_wanted(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {
+    if watcher.is_at(Level::Launches) {
+        log(watcher, thread, call);
+    }
 }
 
 fn log(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>) {

@@ -283,7 +283,9 @@ pub fn transfer(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>)
     };
     let is_plain = match kind {
         OpKind::Memcpy(copy) => {
-            copy.direction == Direction::DeviceToDevice && [copy.source, copy.destination] == [MemoryKind::Device; 2]
+            copy.direction == Direction::DeviceToDevice
+                && [copy.source, copy.destination] == [MemoryKind::Device; 2]
+                && watcher.registry.trusts_addresses()
         }
         _ => true,
     };

@@ -1,6 +1,6 @@
 //! The contexts and streams that the program has used, by their handles.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
@@ -43,6 +43,7 @@ pub struct Registry {
     version: AtomicU64,
     /// How many streams have begun a capture and not ended it.
     captures: AtomicU32,
+    trusts_addresses: AtomicBool,
     api: &'static Api,
     driver: &'static Driver,
     sinks: &'static Sinks,
@@ -57,6 +58,7 @@ impl Registry {
             // A forked child's first thread has its parent's caches.
             version: AtomicU64::new(Version::EPOCH + (u64::from(gputrace_process::guest::generation()) << 56)),
             captures: AtomicU32::new(0),
+            trusts_addresses: AtomicBool::new(true),
             api,
             driver,
             sinks,
@@ -77,6 +79,19 @@ impl Registry {
 
     pub fn invalidate_sites(&self) {
         self.version.fetch_add(1, Relaxed);
+    }
+
+    /// Whether an address means the same memory for as long as the version lasts.
+    pub fn trusts_addresses(&self) -> bool {
+        self.trusts_addresses.load(SeqCst)
+    }
+
+    /// For good. Only the first call costs the threads their sites, since a pool's user frees all the time.
+    pub fn distrust_addresses(&self) {
+        if self.trusts_addresses() {
+            self.trusts_addresses.store(false, SeqCst);
+            self.version.fetch_add(1, SeqCst);
+        }
     }
 
     #[inline(always)]

@@ -42,6 +42,8 @@ pub enum Action {
     SynchronizeContext,
     /// Its addresses may then come to mean other memory.
     Free,
+    /// The same, but at a time that we do not see.
+    FreeLater,
     /// It is only logged.
     Log,
     Change(Change),
@@ -129,6 +131,7 @@ impl Action {
             "cuGetProcAddress" => return Self::LookUp,
             "cuInit" => return Self::Init,
             "cuMemFree" | "cuMemRelease" => return Self::Free,
+            "cuMemFreeAsync" => return Self::FreeLater,
             "cuStreamSynchronize" => return Self::SynchronizeStream,
             "cuCtxSynchronize" if entry.symbol == entry.name() => return Self::SynchronizeCurrentContext,
             "cuCtxSynchronize" => return Self::SynchronizeContext,

@@ -119,6 +119,8 @@ static std::atomic<CUdeviceptr> freed;
 
 EXPORT(cuMemFree_v2, CUdeviceptr address) { return freed = address, CUDA_SUCCESS; }
 
+EXPORT(cuMemFreeAsync, CUdeviceptr address, CUstream) { return freed = address, CUDA_SUCCESS; }
+
 EXPORT(cuMemUnmap, CUdeviceptr address, size_t) { return freed = address, CUDA_SUCCESS; }
 
 EXPORT(cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t bytes, CUstream stream) {

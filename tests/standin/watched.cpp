@@ -81,12 +81,12 @@ static void calls() {
 }
 
 // Each loop is long enough to take the hot path.
-static void repeats(bool unmaps) {
+static void repeats(std::function<void(CUdeviceptr)> release) {
   static char pageable[1];
   CUfunction kernel = load("quick", 2000);
   CUstream streams[] = {new_stream(), nullptr};
   for (int i = 0; i < 3000; i++) {
-    if (i == 2000) unmaps ? CU(cuMemUnmap)(1 << 22, 1 << 21) : CU(cuMemFree)(1 << 22);
+    if (i == 2000) release(1 << 22);
     CU(cuMemcpyAsync)(256, 1 << 22, 1024 + i % 2, streams[i % 2]);
     CU(cuMemcpyAsync)(CUdeviceptr(pageable), 256, 1024, nullptr);
     CU(cuMemsetD32Async)(256, 0, 256 + i % 2, nullptr);
@@ -231,8 +231,10 @@ int main(int, char** arguments) {
   CU(cuInit)(0);
   std::map<std::string, std::function<void()>> scenarios = {
       {"calls", calls},
-      {"repeats-and-frees", [] { repeats(false); }},
-      {"repeats-and-unmaps", [] { repeats(true); }},
+      {"repeats-and-frees", [] { repeats([](CUdeviceptr at) { CU(cuMemFree)(at); }); }},
+      {"repeats-and-frees-async", [] { repeats([](CUdeviceptr at) { CU(cuMemFreeAsync)(at, nullptr); }); }},
+      {"repeats-and-frees-async-twice", [] { CU(cuMemFreeAsync)(1 << 23, nullptr), repeats([](CUdeviceptr at) { CU(cuMemFreeAsync)(at, nullptr); }); }},
+      {"repeats-and-unmaps", [] { repeats([](CUdeviceptr at) { CU(cuMemUnmap)(at, 1 << 21); }); }},
       {"parameters", parameters},
       {"after-copies", after_copies},
       {"after-copies-beside-a-hang", after_copies_beside_a_hang},

@@ -88,8 +88,9 @@ fn every_launch_is_counted_and_samples_are_exact_however_the_driver_is_found() {
 
 #[test]
 fn a_repeated_launch_has_its_own_stream_size_and_direction() {
-    check_repeats("repeats-and-frees");
-    check_repeats("repeats-and-unmaps");
+    for release in ["frees", "frees-async", "frees-async-twice", "unmaps"] {
+        check_repeats(&format!("repeats-and-{release}"));
+    }
 }
 
 fn check_repeats(scenario: &str) {
