@@ -1,9 +1,10 @@
 //! A whole trace, read and ready for questions.
 
 use std::fs::File;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use gputrace_core::{Batch, ProcessKey, ThreadId, Timestamp};
+use gputrace_process::guest::lock;
 
 use crate::job::{CallLog, Job, drop_unended_set_up};
 use crate::kernel_sizes::KernelSizes;
@@ -101,11 +102,6 @@ struct AllProcesses {
 pub struct TraceBuilder {
     all: Mutex<AllProcesses>,
     large_job: Option<LargeJob>,
-}
-
-/// A panic on another thread ends the program anyway.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl TraceBuilder {

@@ -3,9 +3,11 @@
 //! Only a parser can tell where an event begins. So each piece starts at a guess, and counts only if the piece before
 //! it ends just there.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
+
+use gputrace_process::guest::lock;
 
 use super::event::Event;
 use crate::json::stream::{is_shallow, parse};
@@ -84,11 +86,6 @@ impl<'a> Pieces<'a> {
     fn parse(&self, index: usize) -> Events<'a> {
         parse_piece(self.text, self.starts[index], self.starts[index + 1])
     }
-}
-
-/// A worker's panic reaches the caller when the scope ends.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The events that begin from `at` up to `end`.
