@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use gputrace::{Error, Event, GpuTracer, Options, Recording, Sink};
 use gputrace_backend_mock::{Call, Driver, HostThread, Name, Setup, injection};
 use gputrace_core::Queue;
+use gputrace_process::guest::lock;
 
 fn alone() -> (MutexGuard<'static, ()>, tempfile::TempDir) {
     static TURN: Mutex<()> = Mutex::new(());
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let turn = lock(&TURN);
     gputrace::prepare().unwrap();
     (turn, tempfile::tempdir().unwrap())
 }

@@ -1,8 +1,9 @@
 //! Runs a query over a table. SQLite takes longer to decode a row than we take to use it, so two threads do that.
 
 use std::sync::mpsc::sync_channel;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use gputrace_process::guest::lock;
 use rusqlite::Connection;
 use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::{Null, ValueRef};
@@ -125,14 +126,14 @@ impl Scan {
         let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DIRECTONLY;
         connection
             .create_scalar_function("take_row", -1, flags, move |row| {
-                shared.lock().unwrap_or_else(PoisonError::into_inner).push(row);
+                lock(&shared).push(row);
                 Ok(Null)
             })
             .ok()?;
         let query = format!("select take_row({}) from {}{condition}", self.columns.join(", "), self.source);
         let mut statement = connection.prepare(&query).ok()?;
         let mut rows = statement.query([]).ok()?;
-        let block = || filling.lock().unwrap_or_else(PoisonError::into_inner);
+        let block = || lock(&filling);
         let mut total = 0;
         loop {
             block().cells.reserve(BLOCK_ROWS as usize * self.columns.len());
