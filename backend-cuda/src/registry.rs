@@ -78,7 +78,7 @@ impl Registry {
     }
 
     pub fn invalidate_sites(&self) {
-        self.version.fetch_add(1, Relaxed);
+        self.version.fetch_add(1, SeqCst);
     }
 
     /// Whether an address means the same memory for as long as the version lasts.
@@ -90,7 +90,7 @@ impl Registry {
     pub fn distrust_addresses(&self) {
         if self.trusts_addresses() {
             self.trusts_addresses.store(false, SeqCst);
-            self.version.fetch_add(1, SeqCst);
+            self.invalidate_sites();
         }
     }
 
