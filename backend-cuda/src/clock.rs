@@ -63,7 +63,7 @@ impl Calibration {
     }
 
     /// The shares of the gap are fitted to CUPTI's times for real models' kernels, on H100s and H200s.
-    pub fn overhead_ns(&self, kind: &OpKind, parameters: Parameters) -> u64 {
+    pub fn overhead_ns(&self, kind: &OpKind, parameters: Parameters, follows_copy: bool) -> u64 {
         let percent = match (kind, parameters) {
             // A short one all but hides behind the second event.
             (OpKind::Memset { .. }, _) => 120,
@@ -71,7 +71,9 @@ impl Calibration {
             (_, Parameters::Unknown) => 190,
             (_, Parameters::Large) => 198,
         };
-        self.gap_ns * percent / 100
+        // The program's stream goes on only some time after the side stream's event.
+        let handover = if follows_copy { 40 } else { 0 };
+        self.gap_ns * (percent + handover) / 100
     }
 }
 
@@ -101,7 +103,7 @@ mod tests {
         let mut calibration = Calibration::default();
         for gap in [1250, 2_000_000, 1250, 1250, 1250] {
             calibration.add(gap);
-            assert_eq!(calibration.overhead_ns(&OpKind::Graph, Parameters::Unknown), 2375);
+            assert_eq!(calibration.overhead_ns(&OpKind::Graph, Parameters::Unknown, false), 2375);
         }
     }
 }

@@ -134,7 +134,7 @@ impl Harvester<'_> {
         let latest = Timestamp(now.0 - whole_ns.unwrap_or(0));
         let bounds = Bounds { earliest: bracket.earliest, latest, is_anchor: false };
         let before = self.place(context, reading, bracket.before, bounds);
-        let overhead_ns = reading.calibration.overhead_ns(&work.kind, work.parameters);
+        let overhead_ns = reading.calibration.overhead_ns(&work.kind, work.parameters, work.follows_copy);
         let duration_ns = whole_ns?.saturating_sub(overhead_ns).max(SHORTEST_NS);
         let start = before.plus(whole_ns?.saturating_sub(duration_ns) / 2);
         let end = start.plus(duration_ns);

@@ -1,6 +1,7 @@
 // The stand-in driver's streams and events, which run on the host's clock. They start with the first event that is made.
 // As on an H100, two events with nothing between them are 1.25 µs apart, and two around some work 2.375 µs more than it.
 // That is 200 ns less for a kernel with small parameters, and 100 more for one with large ones.
+// A stream goes on 500 ns after another stream's event that it waits for.
 // After a large copy, a stream and its events are on a copy engine. As on a shared GPU, the compute engine then takes 400 µs
 // to go on from there: with the stream's next kernel, or with a stream that waits for such an event.
 #include <algorithm>
@@ -24,7 +25,7 @@ struct CUevent_st {
 };
 
 namespace timeline {
-constexpr uint64_t GAP_NS = 1250, START_NS = 1125, CHANGE_NS = 400'000, NEVER = UINT64_MAX / 2;
+constexpr uint64_t GAP_NS = 1250, START_NS = 1125, HANDOVER_NS = 500, CHANGE_NS = 400'000, NEVER = UINT64_MAX / 2;
 
 // A wait for a word, an event, work, or a wait for an event.
 struct Entry {
@@ -87,7 +88,7 @@ static void wait_for(uint32_t id, CUevent event) {
   auto moment = event->moment;
   streams[id].has_turn = !moment->is_on_copy_engine;
   guard.unlock();
-  add(id, {nullptr, 0, nullptr, moment->is_on_copy_engine ? CHANGE_NS : 0, moment});
+  add(id, {nullptr, 0, nullptr, moment->is_on_copy_engine ? CHANGE_NS : HANDOVER_NS, moment});
 }
 
 // Zero stands for all streams.
