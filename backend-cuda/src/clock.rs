@@ -71,7 +71,7 @@ impl Calibration {
             (_, Parameters::Unknown) => 190,
             (_, Parameters::Large) => 198,
         };
-        // The program's stream goes on only some time after the side stream's event.
+        // The program's stream goes on only some time after the side stream's event. Fitted to `watch_shared.cu`.
         let handover = if follows_copy { 40 } else { 0 };
         self.gap_ns * (percent + handover) / 100
     }
