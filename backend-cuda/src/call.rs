@@ -59,9 +59,12 @@ impl<'a> Call<'a> {
     /// Calls the driver, unless that has been done.
     #[inline(always)]
     pub fn run(&self) -> Status {
-        if let Some(status) = self.status.get() {
-            return status;
-        }
+        self.status.get().unwrap_or_else(|| self.run_now())
+    }
+
+    /// For one that has not run.
+    #[inline(always)]
+    pub fn run_now(&self) -> Status {
         let [a, b, c, d, e, f, g, h, i, j, k] = *self.arguments;
         // SAFETY: see `new`.
         let status = unsafe { (self.wrapped.function)(a, b, c, d, e, f, g, h, i, j, k) };

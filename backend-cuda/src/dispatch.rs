@@ -24,6 +24,13 @@ pub fn join_with(join: fn()) {
 #[inline(always)]
 pub fn follow(call: &Call<'_>) {
     let Some(mut thread) = Thread::enter() else { return };
+    if matches!(call.spec().action, Action::SetContext | Action::SwitchContext) {
+        call.run();
+        if let Some(lane) = &mut thread.lane {
+            lane.note_switch((call.spec().action == Action::SetContext).then(|| call.handle(0)));
+        }
+        return;
+    }
     let Some(watcher) = Watcher::get().or_else(|| join(call)) else {
         call.run();
         return;
@@ -55,7 +62,12 @@ fn follow_other(watcher: &'static Watcher, thread: &mut Thread, call: &Call<'_>)
         Action::SynchronizeContext if call.handle(0) == 0 => synchronize_context(watcher, call, watcher.api.context()),
         Action::SynchronizeContext => synchronize_context(watcher, call, call.handle(0)),
         Action::SynchronizeStream | Action::Log => log(watcher, thread, call),
-        Action::Init | Action::LookUp | Action::Launch | Action::LaunchWithConfig => {}
+        Action::Init
+        | Action::LookUp
+        | Action::SetContext
+        | Action::SwitchContext
+        | Action::Launch
+        | Action::LaunchWithConfig => {}
     }
 }
 

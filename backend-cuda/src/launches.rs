@@ -65,10 +65,9 @@ impl<'a> Launch<'a> {
                     site.skips -= 1;
                     return None;
                 }
-                sampler.note_planned(key, self.watcher.keep_pace(self.stream));
-                let weight = site.weight;
+                let weight = sampler.confirm(key, site.weight, launch, self.watcher.keep_pace(self.stream));
                 (site.skips, site.weight) = sampler.plan(key, launch);
-                weight
+                weight?
             }
             None => {
                 // The same kind may have a site too, so it goes by the same clock.
@@ -86,11 +85,11 @@ impl<'a> Launch<'a> {
 
     /// The site with which the hot path will log such launches. `None` if it cannot.
     fn site<'s>(&self, sites: &'s mut Sites, kernel: &[u8]) -> Option<&'s mut Site> {
-        let key = Request::of(self.call, self.call.spec().form?)?.site(self.call, self.stream);
+        let key = Request::of(self.call, self.call.spec().form?)?.site(self.call, self.stream.context_number);
         if sites.get(key).is_some() {
             return sites.get(key);
         }
-        let sinks = &self.watcher.sinks;
+        let sinks = self.watcher.sinks;
         let producer = &gputrace_frameworks::plain_log(sinks)?.producer;
         let kernel = producer.place_of(kernel)?;
         let _ = self.call.wrapped.known_name.set(producer.place_of(self.call.wrapped.name(&*sinks.collector))?);

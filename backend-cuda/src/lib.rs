@@ -2,7 +2,7 @@
 //! that gives a GPU work or waits for it, and times a sample of that work between CUDA events.
 //!
 //! - `wrappers` hands out the functions that the program calls, and `dispatch` routes each call.
-//! - `repeat` logs the launches that a thread has in its `sites`. `launches` logs and samples all other work.
+//! - `repeat` logs the launches that a thread has in its `sites`, by its `lane`. `launches` logs and samples all other work.
 //! - `lifecycle` follows streams, contexts, code and graphs.
 //! - `timing` puts events around a launch, while `hold` keeps its stream waiting. After a copy it needs `side` too.
 //! - `harvest` reads the events on a thread of its own, and [`CudaTracer`] passes the results to the writer.
@@ -18,6 +18,7 @@ mod graphs;
 mod harvest;
 mod hold;
 mod kernels;
+mod lane;
 mod launch_config;
 mod launches;
 mod lifecycle;

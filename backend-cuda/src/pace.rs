@@ -8,6 +8,8 @@ const MAX_THINNING: f64 = 16.0;
 /// A stretch of fewer calls says little.
 const LEAST_CALLS: u64 = 256;
 const STEP: f64 = 1.1;
+/// While the rate is far off.
+const LONG_STEP: f64 = 1.4;
 /// A longer gap between notes is a pause.
 const PAUSE_NS: u64 = 4 * SAMPLE_GAP_NS as u64;
 
@@ -52,8 +54,13 @@ impl Pace {
         let calls = call.saturating_sub(self.stretch.0);
         if calls >= LEAST_CALLS && self.sampling.thins_out {
             let gap_ns = now.since(self.stretch.1) as f64 / calls as f64 * f64::from(self.one_in());
-            // While the GPU is behind, the host has time to spare.
-            let factor = if gap_ns < SAMPLE_GAP_NS && !is_gpu_behind { STEP } else { 1.0 / STEP };
+            let factor = match gap_ns / SAMPLE_GAP_NS {
+                // The host has time to spare.
+                _ if is_gpu_behind => 1.0 / LONG_STEP,
+                ..0.5 => LONG_STEP,
+                ..1.0 => STEP,
+                _ => 1.0 / STEP,
+            };
             self.thinning = (self.thinning * factor).clamp(1.0, MAX_THINNING);
             self.stretch = (call, now);
         }
@@ -90,6 +97,18 @@ mod tests {
         assert_eq!(settled(usual, 25_000, true), (128, 51));
         assert_eq!(settled(usual, 400_000, false).0, 128);
         assert_eq!(settled(Sampling::one_in(128), 25_000, false).0, 128);
+    }
+
+    #[test]
+    fn the_rate_follows_within_a_few_thousand_launches() {
+        let mut pace = Pace::new(Sampling::default());
+        let rates = [(0..4096, false), (4096..8192, true)].map(|(calls, is_gpu_behind)| {
+            for call in calls.step_by(128) {
+                pace.note(call, Timestamp(call * 25_000), is_gpu_behind);
+            }
+            pace.one_in()
+        });
+        assert!(rates[0] > 1100 && rates[1] == 128, "{rates:?}");
     }
 
     #[test]

@@ -11,9 +11,9 @@ use gputrace_process::guest::lock;
 
 use crate::api::{Api, Handle};
 use crate::context::Context;
-use crate::devices;
 use crate::hold::Holds;
 use crate::stream::Stream;
+use crate::{devices, lane};
 
 #[derive(Default)]
 struct Known {
@@ -37,13 +37,12 @@ impl Version {
     }
 }
 
-/// A launch reads only the first two fields.
-#[repr(C)]
 pub struct Registry {
     version: AtomicU64,
     /// How many streams have begun a capture and not ended it.
     captures: AtomicU32,
     trusts_addresses: AtomicBool,
+    contexts_met: AtomicU32,
     api: &'static Api,
     driver: &'static Driver,
     sinks: &'static Sinks,
@@ -59,6 +58,7 @@ impl Registry {
             version: AtomicU64::new(Version::EPOCH + (u64::from(gputrace_process::guest::generation()) << 56)),
             captures: AtomicU32::new(0),
             trusts_addresses: AtomicBool::new(true),
+            contexts_met: AtomicU32::new(0),
             api,
             driver,
             sinks,
@@ -75,10 +75,16 @@ impl Registry {
     /// Has every thread forget what it knows of handles.
     pub fn invalidate(&self) {
         self.version.fetch_add(Version::EPOCH, Relaxed);
+        lane::close_all();
     }
 
     pub fn invalidate_sites(&self) {
         self.version.fetch_add(1, SeqCst);
+        lane::close_all();
+    }
+
+    pub fn has_had_one_context(&self) -> bool {
+        self.contexts_met.load(SeqCst) == 1
     }
 
     /// Whether an address means the same memory for as long as the version lasts.
@@ -102,6 +108,7 @@ impl Registry {
     pub fn note_capturing(&self, stream: &Stream, is_capturing: bool) {
         if stream.began_capture.swap(is_capturing, Relaxed) != is_capturing {
             self.captures.fetch_add(if is_capturing { 1 } else { u32::MAX }, SeqCst);
+            lane::close_all();
         }
     }
 
@@ -140,6 +147,8 @@ impl Registry {
         let mut known = lock(&self.known);
         find(&known).or_else(|| {
             known.contexts.push(context.clone());
+            self.contexts_met.fetch_add(1, SeqCst);
+            lane::close_all();
             Some(context)
         })
     }

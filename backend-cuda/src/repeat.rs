@@ -1,20 +1,22 @@
 //! The hot path: a launch like one that the thread has made before, whose turn to be timed has not come.
 //!
 //! Between two launches a program runs enough code to push ours out of the processor's nearer caches. So the cost is
-//! that of the cache lines touched, of code and of data. This is inlined whole into a wrapper, and runs straight through.
+//! that of the cache lines touched, of code and of data. All wrappers share one function, which runs straight through.
 
-use std::hint::cold_path;
+use std::hint::{cold_path, select_unpredictable};
 
-use gputrace_core::spool::KnownCall;
-use gputrace_core::{CallClass, Direction, Level, Unsampled, blocks};
-use gputrace_cuda_driver::sys::SUCCESS;
+use gputrace_core::spool::{KnownCall, KnownReturn, PackedWork};
+use gputrace_core::{CallClass, CorrelationId, Direction, ExpectedOps, Level, Unsampled, blocks};
+use gputrace_cuda_driver::driver::STREAM_PER_THREAD;
+use gputrace_cuda_driver::sys::{SUCCESS, Status};
+use gputrace_process::cache::prepare_to_write;
 
 use crate::api::Handle;
 use crate::call::Call;
+use crate::lane::{self, Lane};
 use crate::launch_config::LaunchConfig;
 use crate::sites::SiteKey;
 use crate::spec::{Action, Form};
-use crate::stream::Stream;
 use crate::thread::{Thread, set_logged};
 use crate::watcher::Watcher;
 
@@ -28,6 +30,7 @@ pub struct Request {
     what: u64,
     /// In blocks or in bytes.
     size: u64,
+    work: PackedWork,
 }
 
 impl Request {
@@ -35,24 +38,37 @@ impl Request {
     #[inline(always)]
     pub fn of(call: &Call<'_>, form: Form) -> Option<Self> {
         let [to, from, count, stream, ..] = *call.arguments;
+        let new = |stream, what, size, work| Self {
+            stream: call.meant_stream(stream),
+            what,
+            size,
+            work: ExpectedOps::Unsampled(work).into(),
+        };
         let of_kernel = |action| {
             let (config, handle) = LaunchConfig::of(call, action)?;
-            Some(Self { stream: config.stream, what: handle as u64, size: blocks(config.grid).into() })
+            let blocks = blocks(config.grid);
+            Some(new(config.stream, handle as u64, blocks.into(), Unsampled::Kernel { blocks }))
         };
-        let of_transfer = |what, size| Some(Self { stream: stream as Handle, what, size });
         match form {
             Form::Kernel => of_kernel(Action::Launch),
             Form::KernelWithConfig => of_kernel(Action::LaunchWithConfig),
-            Form::Memset => of_transfer(0, count.wrapping_mul(call.spec().element_bytes.into())),
-            Form::Copy => of_transfer((to >> BLOCK_BITS).rotate_left(32) ^ (from >> BLOCK_BITS), count),
+            Form::Memset => {
+                let bytes = count.wrapping_mul(call.spec().element_bytes.into());
+                Some(new(stream as Handle, 0, bytes, Unsampled::Memset))
+            }
+            Form::Copy => {
+                let between = (to >> BLOCK_BITS).rotate_left(32) ^ (from >> BLOCK_BITS);
+                let work = Unsampled::Memcpy { direction: Direction::DeviceToDevice, pageable: false };
+                Some(new(stream as Handle, between, count, work))
+            }
         }
     }
 
     #[inline(always)]
-    pub fn site(&self, call: &Call<'_>, stream: &Stream) -> SiteKey {
+    pub fn site(&self, call: &Call<'_>, context_number: u32) -> SiteKey {
         // The sampler's classes, four to each doubling, with no branch.
         let size_class = (self.size as i64 as f32).to_bits() >> 21;
-        SiteKey(self.what, u64::from(stream.context_number) << 32 | u64::from(call.wrapped.number << 16 | size_class))
+        SiteKey(self.what, u64::from(context_number) << 32 | u64::from(call.wrapped.number << 16 | size_class))
     }
 }
 
@@ -66,51 +82,82 @@ macro_rules! require {
     };
 }
 
-/// It records nothing of any other call, and does not run it. `form` is the call's.
-#[inline(always)]
-pub fn launch(call: &Call<'_>, form: Form) {
-    require!(let Some(watcher) = Watcher::get());
-    require!(let Some(log) = &watcher.sinks.plain_log);
+/// It records nothing of any other call, and does not run it.
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+pub fn launch(call: &Call<'_>, request: Request) {
     require!(let Some(mut thread) = Thread::enter());
-    let thread = &mut *thread;
-    let registry = &watcher.registry;
-    require!(thread.is_current(registry.version()), !registry.is_any_capturing(), watcher.is_at(Level::Sampled));
+    if !thread.lane.as_mut().is_some_and(|lane| lane.admits(request.stream)) {
+        open_lane(&mut thread, request.stream);
+    }
+    require!(let Thread { lane: Some(lane), sites, .. } = &mut *thread);
+    let key = request.site(call, lane.context_number);
+    // These lines arrive while the clock is read.
+    sites.prefetch(key);
+    prepare_to_write(lane.stream());
+    lane.log.prefetch();
+    let at = lane.clock.now();
     require!(let Some(&name) = call.wrapped.known_name.get());
-    require!(let Some(request) = Request::of(call, form));
-    // Most launches are in the context of the last, so the site can be on its way while the driver is asked about that.
-    require!(let Some(last) = thread.streams.last());
-    thread.sites.prefetch(request.site(call, last));
-    require!(let Some(stream) = thread.streams.known(watcher.stream_key(call.meant_stream(request.stream))));
-    // Before it is sure to be needed, for the same reason.
-    let at = watcher.sinks.clock.now();
-    require!(let Some(site) = thread.sites.get(request.site(call, stream)));
+    require!(let Some(site) = sites.get(key));
     require!(site.skips > 0);
     site.skips -= 1;
-    let entered = watcher.stamp(at);
 
-    let (class, bytes, work) = match form {
-        Form::Kernel | Form::KernelWithConfig => {
-            (CallClass::Launch, None, Unsampled::Kernel { blocks: request.size as u32 })
-        }
-        Form::Memset => (CallClass::Memset, Some(request.size), Unsampled::Memset),
-        Form::Copy => {
-            let work = Unsampled::Memcpy { direction: Direction::DeviceToDevice, pageable: false };
-            (CallClass::Memcpy, Some(request.size), work)
-        }
-    };
-    let correlation = entered.correlation;
-    let entry = KnownCall { name, class, correlation, kernel: site.kernel, queue: stream.queue, bytes };
-    log.enter_known(entered.thread, entered.at, entry);
+    let correlation = lane.correlations.id(lane::number_call());
+    let class = call.spec().class;
+    let bytes = select_unpredictable(class == CallClass::Launch, None, Some(request.size));
+    lane.log.enter(at, KnownCall { name, class, correlation, kernel: site.kernel, queue: lane.queue, bytes });
     set_logged(true);
-    stream.enter(correlation);
-    if stream.is_marker_due() {
-        watcher.mark(stream);
+    lane.stream().enter(correlation);
+    if lane.stream().is_marker_due() {
+        mark(lane);
     }
-    let code = call.run();
-    stream.leave(correlation);
+    let code = call.run_now();
+    lane.stream().leave(correlation);
     set_logged(false);
     if code != SUCCESS {
-        return watcher.exit_after_failure(entered, code);
+        return fail(correlation, code);
     }
-    log.exit_known(entered.thread, watcher.sinks.clock.now(), correlation, work);
+    lane.log.exit(lane.clock.now(), KnownReturn { correlation, work: request.work });
+}
+
+#[cold]
+#[inline(never)]
+fn open_lane(thread: &mut Thread, handle: Handle) {
+    thread.lane = new_lane(thread, handle);
+}
+
+/// `None` if the thread's launch on that stream cannot take the hot path.
+fn new_lane(thread: &mut Thread, handle: Handle) -> Option<Lane> {
+    let changes = lane::changes();
+    let watcher = Watcher::get()?;
+    let registry = &watcher.registry;
+    if !thread.is_current(registry.version()) || registry.is_any_capturing() || !watcher.is_at(Level::Sampled) {
+        return None;
+    }
+    let key = watcher.stream_key(handle);
+    // SAFETY: the thread's cache has the stream until the thread forgets its lane too.
+    let mut lane = unsafe { Lane::new(changes, key, thread.streams.known(key)?, watcher.sinks) }?;
+    // With several contexts, a switch that we did not see would put launches on the wrong GPU.
+    if handle <= STREAM_PER_THREAD && !registry.has_had_one_context() {
+        lane.close();
+    }
+    Some(lane)
+}
+
+#[cold]
+#[inline(never)]
+fn mark(lane: &mut Lane) {
+    // An event may not go to a stream of another context.
+    match Watcher::get() {
+        Some(watcher) if watcher.stream_key(lane.key().0) == lane.key() => watcher.mark(lane.stream()),
+        _ => lane.close(),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn fail(correlation: CorrelationId, code: Status) {
+    if let Some(watcher) = Watcher::get() {
+        watcher.exit_after_failure(correlation, code);
+    }
 }

@@ -3,6 +3,7 @@
 //! It is no `HashMap`, whose look-up reads two cache lines, one after the other. Neither would be in the cache.
 
 use gputrace_core::spool::Interned;
+use gputrace_process::cache::prepare_to_write;
 
 const FIRST_PAIRS: usize = 64;
 const MAX_PAIRS: usize = 4096;
@@ -42,13 +43,8 @@ impl Sites {
 
     /// Has the processor begin to fetch it.
     #[inline(always)]
-    pub fn prefetch(&self, _key: SiteKey) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a hint, which never faults whatever the address.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T0>(self.pairs.as_ptr().wrapping_add(self.home(_key)).cast());
-        }
+    pub fn prefetch(&self, key: SiteKey) {
+        prepare_to_write(self.pairs.as_ptr().wrapping_add(self.home(key)));
     }
 
     #[inline(always)]

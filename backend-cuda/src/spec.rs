@@ -24,7 +24,7 @@ include!("entry_points.in");
 
 impl EntryPoint {
     fn name(&self) -> &'static str {
-        self.symbol.strip_suffix("_v2").unwrap_or(self.symbol)
+        self.symbol.split_once("_v").map_or(self.symbol, |(name, _)| name)
     }
 }
 
@@ -44,6 +44,9 @@ pub enum Action {
     Free,
     /// The same, but at a time that we do not see.
     FreeLater,
+    /// These two may change the thread's current context, the first to its argument. Neither is logged.
+    SetContext,
+    SwitchContext,
     /// It is only logged.
     Log,
     Change(Change),
@@ -132,6 +135,9 @@ impl Action {
             "cuInit" => return Self::Init,
             "cuMemFree" | "cuMemRelease" => return Self::Free,
             "cuMemFreeAsync" => return Self::FreeLater,
+            "cuCtxSetCurrent" => return Self::SetContext,
+            "cuCtxPushCurrent" | "cuCtxPopCurrent" => return Self::SwitchContext,
+            "cuCtxCreate" | "cuGLCtxCreate" | "cuVDPAUCtxCreate" => return Self::SwitchContext,
             "cuStreamSynchronize" => return Self::SynchronizeStream,
             "cuCtxSynchronize" if entry.symbol == entry.name() => return Self::SynchronizeCurrentContext,
             "cuCtxSynchronize" => return Self::SynchronizeContext,
@@ -234,7 +240,8 @@ mod tests {
     #[test]
     fn the_list_has_every_version_of_its_functions_and_every_way_to_launch_copy_or_set() {
         let Some(nvidia) = gputrace_testkit::tool("nvidia") else { return };
-        let header = std::fs::read_to_string(nvidia.join("13.5/include/cudaTypedefs.h")).unwrap();
+        let read = |part| std::fs::read_to_string(nvidia.join(format!("13.5/include/cuda{part}Typedefs.h"))).unwrap();
+        let header = ["", "GL", "VDPAU"].map(read).concat();
         let types = header.split(|c: char| !c.is_alphanumeric() && c != '_').filter_map(|w| w.strip_prefix("PFN_"));
         let types = Vec::from_iter(types.filter_map(|name| name.split_once("_v")));
         for entry in ENTRY_POINTS {

@@ -9,6 +9,7 @@ use foldhash::fast::FixedState;
 
 use crate::api::Handle;
 use crate::kernels::{Kernel, KernelKey};
+use crate::lane::Lane;
 use crate::registry::Version;
 use crate::sites::Sites;
 use crate::stream::Stream;
@@ -17,40 +18,53 @@ use crate::stream::Stream;
 pub type StreamKey = (Handle, Handle);
 pub type KernelCache = HashMap<KernelKey, Kernel, FixedState>;
 
-/// The hot path reads the first few words.
+/// The hot path reads the first two fields.
 #[repr(C)]
 pub struct Thread {
+    pub sites: Sites,
+    pub lane: Option<Lane>,
     /// Of the registry, when these were true.
     version: Version,
-    pub sites: Sites,
     pub streams: StreamCache,
     pub kernels: KernelCache,
 }
 
-#[repr(C)]
 pub struct StreamCache {
     last: Option<(StreamKey, Arc<Stream>)>,
     all: HashMap<StreamKey, Arc<Stream>, FixedState>,
+}
+
+#[repr(C, align(64))]
+struct Local {
+    is_logged: Cell<bool>,
+    /// It has no destructor, so it still works while the process exits.
+    thread: ManuallyDrop<RefCell<Thread>>,
 }
 
 /// Empties the thread's caches as it ends.
 struct Cleaner;
 
 thread_local! {
-    /// It has no destructor, so it still works while the process exits.
-    static THREAD: ManuallyDrop<RefCell<Thread>> = const { ManuallyDrop::new(RefCell::new(Thread::new(Version::NONE))) };
+    static LOCAL: Local = const {
+        Local { is_logged: Cell::new(false), thread: ManuallyDrop::new(RefCell::new(Thread::new(Version::NONE))) }
+    };
     static CLEANER: Cleaner = const { Cleaner };
-    static IS_LOGGED: Cell<bool> = const { Cell::new(false) };
+}
+
+#[inline(always)]
+fn local() -> &'static Local {
+    // SAFETY: it lasts as long as this thread, and no reference to it can leave the thread.
+    unsafe { &*LOCAL.with(std::ptr::from_ref) }
 }
 
 /// Whether the calling thread is in a call that we log.
 pub fn is_logged() -> bool {
-    IS_LOGGED.get()
+    local().is_logged.get()
 }
 
 #[inline(always)]
 pub fn set_logged(is_logged: bool) {
-    IS_LOGGED.set(is_logged);
+    local().is_logged.set(is_logged);
 }
 
 impl Drop for Cleaner {
@@ -65,14 +79,13 @@ impl Thread {
     const fn new(version: Version) -> Self {
         let streams = StreamCache { last: None, all: HashMap::with_hasher(FixedState::with_seed(0)) };
         let kernels = HashMap::with_hasher(FixedState::with_seed(0));
-        Self { version, sites: Sites::new(), streams, kernels }
+        Self { version, sites: Sites::new(), lane: None, streams, kernels }
     }
 
     /// `None` inside another call. What the driver, another tool or we ourselves call there goes straight through.
     #[inline(always)]
     pub fn enter() -> Option<RefMut<'static, Self>> {
-        // SAFETY: it lasts as long as this thread, and the guard cannot leave the thread.
-        unsafe { &*THREAD.with(std::ptr::from_ref) }.try_borrow_mut().ok()
+        local().thread.try_borrow_mut().ok()
     }
 
     #[inline(always)]
@@ -98,11 +111,6 @@ impl Thread {
 }
 
 impl StreamCache {
-    #[inline(always)]
-    pub fn last(&self) -> Option<&Stream> {
-        self.last.as_ref().map(|(_, stream)| &**stream)
-    }
-
     /// Only one that the thread has used before.
     #[inline(always)]
     pub fn known(&mut self, key: StreamKey) -> Option<&Stream> {
@@ -114,7 +122,7 @@ impl StreamCache {
         if self.last.as_ref().is_none_or(|(last, _)| *last != key) {
             self.switch_to(key, find)?;
         }
-        self.last()
+        self.last.as_ref().map(|(_, stream)| &**stream)
     }
 
     #[cold]

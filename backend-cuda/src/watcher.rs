@@ -18,6 +18,7 @@ use crate::call::Call;
 use crate::graphs::Graphs;
 use crate::harvest::{Found, Harvester};
 use crate::kernels::Kernels;
+use crate::lane;
 use crate::pace::Pace;
 use crate::registry::Registry;
 use crate::stream::Stream;
@@ -26,14 +27,10 @@ use crate::timing::Timer;
 
 static WATCHER: ProcessLocal<Watcher> = ProcessLocal::empty();
 
-/// What a launch reads comes first, so that it lies together.
-#[repr(C)]
 pub struct Watcher {
     level: AtomicU8,
-    last_call: AtomicU64,
     pub api: &'static Api,
-    /// A copy, so that a launch has no pointer to follow.
-    pub sinks: Sinks,
+    pub sinks: &'static Sinks,
     pub registry: Registry,
     pub sampler: Sampler,
     pace: Mutex<Pace>,
@@ -64,17 +61,16 @@ impl Watcher {
         // Calls may come until the process ends.
         let api = &*Box::leak(Box::new(api));
         let driver = &*Box::leak(Box::new(driver));
-        let lasting = &*Box::leak(Box::new(sinks.clone()));
+        let sinks = &*Box::leak(Box::new(sinks));
         WATCHER.get_or_set(|| Self {
             level: AtomicU8::new(Level::Off as u8),
-            last_call: AtomicU64::new(0),
             api,
             sinks,
             sampler: Sampler::new(sampling, ProcessKey::random().0),
             pace: Mutex::new(Pace::new(sampling)),
             busy_time: AtomicU64::new(1),
-            registry: Registry::new(api, driver, lasting),
-            kernels: Kernels::new(api, &*lasting.collector),
+            registry: Registry::new(api, driver, sinks),
+            kernels: Kernels::new(api, &*sinks.collector),
             graphs: Graphs::default(),
             found: Mutex::default(),
             driver,
@@ -83,6 +79,7 @@ impl Watcher {
 
     pub fn set_level(&self, level: Level) {
         self.level.store(level as u8, Relaxed);
+        lane::close_all();
     }
 
     #[inline(always)]
@@ -130,26 +127,20 @@ impl Watcher {
     /// For each sample and each marker. Returns the pace's time.
     pub fn keep_pace(&self, stream: &Stream) -> Timestamp {
         let mut pace = lock(&self.pace);
-        let busy_time = pace.note(self.last_call.load(Relaxed), self.sinks.clock.now(), stream.is_behind.load(Relaxed));
+        let busy_time = pace.note(lane::last_call(), self.sinks.clock.now(), stream.is_behind.load(Relaxed));
         self.sampler.set_one_in(pace.one_in());
         self.busy_time.store(busy_time.0, Relaxed);
         busy_time
     }
 
-    /// For a call whose entry is recorded next. A gap in the numbers would hide that a stuck kernel has started.
-    #[inline(always)]
-    pub fn stamp(&self, at: Timestamp) -> Entered {
-        let correlation = self.sinks.correlations.id(self.last_call.fetch_add(1, Relaxed) + 1);
-        Entered { correlation, at, thread: ThreadId::current() }
-    }
-
     pub fn enter(&'static self, call: &Call<'_>, kernel: &[u8], queue: Option<Queue>, bytes: Option<u64>) -> Entered {
         set_logged(true);
-        let entered = self.stamp(self.sinks.clock.now());
-        let correlation = entered.correlation;
+        let at = self.sinks.clock.now();
+        let correlation = self.sinks.correlations.id(lane::number_call());
+        let entered = Entered { correlation, at, thread: ThreadId::current() };
         let name = call.wrapped.name(&*self.sinks.collector);
         let entry = ApiCall { name, class: call.spec().class, correlation, kernel, queue, bytes };
-        enter_call(&self.sinks, entered.thread, entered.at, entry);
+        enter_call(self.sinks, entered.thread, entered.at, entry);
         entered
     }
 
@@ -158,21 +149,21 @@ impl Watcher {
         let code = call.run();
         set_logged(false);
         if code != SUCCESS {
-            self.exit_after_failure(entered, code);
+            self.exit_after_failure(entered.correlation, code);
             return None;
         }
         let at = self.sinks.clock.now();
         let result = ApiReturn { correlation: entered.correlation, status: ApiStatus::Success, work };
-        exit_call(&self.sinks, entered.thread, at, result);
+        exit_call(self.sinks, entered.thread, at, result);
         Some(at)
     }
 
     #[cold]
-    pub fn exit_after_failure(&self, entered: Entered, code: u32) {
+    pub fn exit_after_failure(&self, correlation: CorrelationId, code: u32) {
         let at = self.sinks.clock.now();
         let mut room = [0; 32];
         let status = errors::describe(Some(self.driver), Layer::Driver, code, &mut room);
-        let result = ApiReturn { correlation: entered.correlation, status, work: ExpectedOps::NONE };
-        self.sinks.hook.exit(entered.thread, at, &result);
+        let result = ApiReturn { correlation, status, work: ExpectedOps::NONE };
+        self.sinks.hook.exit(ThreadId::current(), at, &result);
     }
 }

@@ -11,6 +11,7 @@ use gputrace_cuda_driver::sys::{SUCCESS, Status};
 use gputrace_process::guest;
 
 use crate::call::{Arguments, Call, Function, Wrapped};
+use crate::repeat::Request;
 use crate::spec::{Action, Form, NEWEST_VERSION, Spec};
 use crate::{dispatch, repeat};
 
@@ -31,7 +32,8 @@ struct Table {
 
 static WRAPPED: [Slot; SLOTS] = [const { Slot(OnceLock::new()) }; SLOTS];
 static GENERAL: Table = Table { slots: &WRAPPED, wrappers: WRAPPERS.as_flattened(), taken: AtomicUsize::new(0) };
-/// By their [`Form`], the first functions that have one get wrappers with the hot path in them.
+/// By their [`Form`], the first functions that have one get wrappers that try the hot path.
+#[unsafe(link_section = ".data.hot")]
 static HOT_WRAPPED: [[Slot; HOT_SLOTS]; 4] = [const { [const { Slot(OnceLock::new()) }; HOT_SLOTS] }; 4];
 static HOT: [Table; 4] = [hot_table::<0>(), hot_table::<1>(), hot_table::<2>(), hot_table::<3>()];
 static LAST_NUMBER: AtomicU32 = AtomicU32::new(0);
@@ -62,6 +64,7 @@ const fn hot_table<const FORM: usize>() -> Table {
 }
 
 #[rustfmt::skip]
+#[unsafe(link_section = ".text.hot")]
 unsafe extern "C" fn hot<const FORM: usize, const INDEX: usize>(
     a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64, i: u64, j: u64, k: u64,
 ) -> Status {
@@ -70,11 +73,13 @@ unsafe extern "C" fn hot<const FORM: usize, const INDEX: usize>(
     let arguments = if form == Form::Kernel { [a, b, c, d, e, f, g, h, i, j, k] } else { [a, b, c, d, 0, 0, 0, 0, 0, 0, 0] };
     // SAFETY: as in `called`.
     let call = unsafe { Call::new(slot.0.get().unwrap_unchecked(), &arguments) };
-    guest::entry((), || repeat::launch(&call, form));
+    if let Some(request) = Request::of(&call, form) {
+        guest::entry((), || repeat::launch(&call, request));
+    }
     if !call.has_run() {
         std::hint::cold_path();
-        // SAFETY: as in `wrapper`. The copy keeps the arguments out of memory on the hot path.
-        return unsafe { called(slot, &{ arguments }) };
+        // SAFETY: as in `wrapper`.
+        return unsafe { called(slot, &arguments) };
     }
     call.run()
 }

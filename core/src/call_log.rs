@@ -5,8 +5,11 @@
 
 use std::sync::Arc;
 
-use crate::spool::{KnownCall, Producer};
-use crate::{ApiReturn, ApiStatus, CorrelationId, ExpectedOps, HostEvent, Presence, ThreadId, Timestamp, Unsampled};
+use gputrace_process::cache::prepare_to_write;
+
+use crate::presence::Seated;
+use crate::spool::{KnownCall, KnownCalls, KnownReturn, Producer};
+use crate::{HostEvent, Presence, ThreadId, Timestamp};
 
 #[derive(Clone)]
 pub struct CallLog {
@@ -24,22 +27,47 @@ impl CallLog {
         self.producer.append(thread, at, event);
     }
 
-    /// Not in a forked child.
+    /// For a thread that launches work.
+    pub fn for_this_thread(&self) -> ThreadLog<'_> {
+        let seated = self.presence.as_deref().and_then(Presence::seat_this_thread);
+        ThreadLog { thread: ThreadId::current(), calls: self.producer.known_calls(), seated }
+    }
+}
+
+/// One thread's way into a [`CallLog`], with all looked up beforehand. Only for calls that give a GPU work.
+#[derive(Clone, Copy)]
+pub struct ThreadLog<'a> {
+    pub thread: ThreadId,
+    calls: KnownCalls<'a>,
+    seated: Option<Seated<'a>>,
+}
+
+impl ThreadLog<'_> {
     #[inline(always)]
-    pub fn enter_known(&self, thread: ThreadId, at: Timestamp, call: KnownCall) {
-        if let Some(presence) = &self.presence {
-            presence.enter(thread, at, call.class);
-        }
-        self.producer.append_known_call(thread, at, call);
+    pub fn is_of_this_process(&self) -> bool {
+        self.calls.is_of_this_process()
     }
 
-    /// For such a call that has succeeded.
+    /// A call is about to be entered.
     #[inline(always)]
-    pub fn exit_known(&self, thread: ThreadId, at: Timestamp, correlation: CorrelationId, work: Unsampled) {
-        if let Some(presence) = &self.presence {
-            presence.exit(thread, at);
+    pub fn prefetch(&self) {
+        prepare_to_write(self.seated.map_or(std::ptr::null(), |seated| seated.seat));
+    }
+
+    /// Only if it [is of this process](Self::is_of_this_process).
+    #[inline(always)]
+    pub fn enter(&self, at: Timestamp, call: KnownCall) {
+        if let Some(seated) = &self.seated {
+            seated.enter(at);
         }
-        let result = ApiReturn { correlation, status: ApiStatus::Success, work: ExpectedOps::Unsampled(work) };
-        self.producer.append_return(thread, at, result);
+        self.calls.enter(self.thread, at, call);
+    }
+
+    #[inline(always)]
+    pub fn exit(&self, at: Timestamp, result: KnownReturn) {
+        if let Some(seated) = &self.seated {
+            seated.exit(at);
+        }
+        self.calls.exit(self.thread, at, result);
     }
 }

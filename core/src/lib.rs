@@ -18,7 +18,7 @@ mod sampler;
 pub mod spool;
 mod traits;
 
-pub use call_log::CallLog;
+pub use call_log::{CallLog, ThreadLog};
 pub use config::*;
 pub use error::{Error, Result, unreadable};
 pub use finding::{Finding, Health};

@@ -66,7 +66,7 @@ impl Presence {
     }
 
     #[inline(always)]
-    pub fn enter(&self, thread: ThreadId, at: Timestamp, class: CallClass) {
+    fn enter(&self, thread: ThreadId, at: Timestamp, class: CallClass) {
         // The others are queries, which a program also makes in the middle of its own work.
         if class != CallClass::Other
             && let Some(seat) = self.seat(thread, class.enqueues())
@@ -76,12 +76,17 @@ impl Presence {
     }
 
     #[inline(always)]
-    pub fn exit(&self, thread: ThreadId, at: Timestamp) {
+    fn exit(&self, thread: ThreadId, at: Timestamp) {
         if let Some(seat) = self.seat(thread, false)
             && seat.last_move.load(Relaxed) & IN_CALL != 0
         {
             self.note(seat, at.0);
         }
+    }
+
+    /// For the calling thread, which launches work. `None` if there is no room.
+    pub(crate) fn seat_this_thread(&self) -> Option<Seated<'_>> {
+        Some(Seated { seat: self.seat(ThreadId::current(), true)?, presence: self })
     }
 
     #[inline(always)]
@@ -160,6 +165,25 @@ impl Presence {
     pub fn taken(&self) -> impl Iterator<Item = (ThreadId, &Seat)> {
         let all = self.seats.iter().map(|seat| (ThreadId(seat.thread.load(Relaxed)), seat));
         all.filter(|(thread, _)| thread.0 != FREE)
+    }
+}
+
+/// A thread's seat, which is its own for life.
+#[derive(Clone, Copy)]
+pub(crate) struct Seated<'a> {
+    pub seat: &'a Seat,
+    presence: &'a Presence,
+}
+
+impl Seated<'_> {
+    #[inline(always)]
+    pub fn enter(&self, at: Timestamp) {
+        self.presence.note(self.seat, at.0 | IN_CALL);
+    }
+
+    #[inline(always)]
+    pub fn exit(&self, at: Timestamp) {
+        self.presence.note(self.seat, at.0);
     }
 }
 

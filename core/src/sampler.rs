@@ -68,6 +68,8 @@ struct History {
     last_sampled: AtomicU64,
     /// Zero until one has been observed.
     mean_ns: AtomicU64,
+    /// The overall rate at its last turn.
+    one_in: AtomicU32,
 }
 
 pub struct Sampler {
@@ -109,8 +111,7 @@ impl Sampler {
     #[inline]
     pub fn choose(&self, key: SampleKey, launch: CorrelationId, now: Timestamp) -> Option<u32> {
         let (slot, period) = self.find(key);
-        let draw = digest([self.seed ^ launch.0]) as u32;
-        if (u64::from(draw) * u64::from(period)) >> 32 != 0 {
+        if self.draw(launch, period) != 0 {
             return None;
         }
         if let Some(slot) = slot {
@@ -120,20 +121,38 @@ impl Sampler {
     }
 
     /// Makes the choices for a kind's next launches at once: how many are passed over, and the weight of the one after
-    /// them. A plan may be dropped at any time. Its sample goes to [`Self::note_planned`].
+    /// them. A plan may be dropped at any time. That launch goes to [`Self::confirm`].
     pub fn plan(&self, key: SampleKey, launch: CorrelationId) -> (u32, u32) {
         let (_, period) = self.find(key);
         let draw = ((digest([!self.seed ^ launch.0]) >> 11) + 1) as f64 / (1u64 << 53) as f64;
         ((draw.ln() / (1.0 - 1.0 / f64::from(period)).ln()) as u32, period)
     }
 
-    pub fn note_planned(&self, key: SampleKey, now: Timestamp) {
-        if let (Some(slot), period) = self.find(key) {
-            self.adapt(key, slot, period, now);
+    /// The weight of a launch whose turn has come, if it is still to be timed. The overall rate may have fallen since.
+    pub fn confirm(&self, key: SampleKey, planned: u32, launch: CorrelationId, now: Timestamp) -> Option<u32> {
+        let (Some(slot), period) = self.find(key) else { return Some(planned) };
+        let one_in = self.one_in.load(Relaxed);
+        let before = self.histories[slot].one_in.swap(one_in, Relaxed);
+        let thinned = |period: u32| match before {
+            0 => period,
+            _ => (period * one_in / before).min(self.steady_period(key, slot)).max(period),
+        };
+        let (weight, period) = (thinned(planned), thinned(period));
+        if self.draw(launch, weight) >= planned {
+            self.periods[slot].store(key.tag() | period, Relaxed);
+            return None;
         }
+        self.adapt(key, slot, period, now);
+        Some(weight)
     }
 
-    /// Each kind follows at its next sample.
+    /// A random number below `count`.
+    #[inline]
+    fn draw(&self, launch: CorrelationId, count: u32) -> u32 {
+        ((u64::from(digest([self.seed ^ launch.0]) as u32) * u64::from(count)) >> 32) as u32
+    }
+
+    /// Each kind follows at its next turn.
     pub fn set_one_in(&self, one_in: u32) {
         self.one_in.store(one_in.clamp(1, MAX_PERIOD), Relaxed);
     }
@@ -275,13 +294,31 @@ mod tests {
                 if skips > 0 {
                     skips -= 1;
                 } else {
-                    weights += weight;
-                    sampler.note_planned(key, Timestamp(launch));
+                    weights += sampler.confirm(key, weight, CorrelationId(launch), Timestamp(launch)).unwrap();
                     (skips, weight) = sampler.plan(key, CorrelationId(launch));
                 }
             }
             assert!(weight == one_in && weights.abs_diff(1_000_000) <= 3000 * (one_in - 1).isqrt(), "{weights}");
         }
+    }
+
+    #[test]
+    fn plans_from_before_the_rate_fell_are_thinned_out_and_stay_fair() {
+        let sampler = Sampler::new(Sampling::default(), 1);
+        let keys = Vec::from_iter((1..=2000).map(|handle| SampleKey::kernel(handle, 1)));
+        let mut launches = (1..).map(CorrelationId);
+        let mut take_turn = |key| {
+            let launch = launches.next().unwrap();
+            sampler.confirm(key, sampler.plan(key, launch).1, launch, Timestamp(launch.0))
+        };
+        for _ in 0..10 {
+            assert!(keys.iter().all(|&key| take_turn(key).is_some()));
+        }
+        sampler.set_one_in(8 * 128);
+        let weights = Vec::from_iter(keys.iter().filter_map(|&key| take_turn(key)));
+        assert!((200..330).contains(&weights.len()), "{}", weights.len());
+        assert!(weights.iter().sum::<u32>().abs_diff(2000 * 128) < 400 * 128);
+        assert!(keys.iter().all(|&key| take_turn(key) == Some(8 * 128)));
     }
 
     #[test]

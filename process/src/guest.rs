@@ -11,7 +11,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// The longest name that is read from the program and kept whole.
 pub const MAX_TEXT_BYTES: usize = 128 << 10;
 
+// Whatever each launch reads is in this section, so as to share a page.
+#[unsafe(link_section = ".data.hot")]
 static GENERATION: AtomicU32 = AtomicU32::new(0);
+#[unsafe(link_section = ".data.hot")]
 static PANICKED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {

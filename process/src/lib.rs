@@ -1,6 +1,7 @@
 //! What code needs to live in another program: guards for its entry points, its environment, its loaded libraries
 //! and the names of their symbols. It knows nothing of GPUs or traces.
 
+pub mod cache;
 mod demangle;
 mod environment;
 pub mod guest;

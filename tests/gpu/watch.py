@@ -147,6 +147,21 @@ def exits_at_window(delay_s, name):
     }
 
 
+def switches(name):
+    result, _ = watched(name, f"{compiled(HERE / 'watch_unharmed.cu')} switches")
+    exported = build / f"{name}.json"
+    run(f"{gputrace} export {out}/watch-{name}.pftrace -o {exported}")
+    calls = [event for event in json.loads(exported.read_text())["traceEvents"] if "LaunchKernel" in event["name"]]
+    calls.sort(key=lambda call: call["ts"])
+    contexts = ["own"] * 1000 + ["primary"] * 500 + ["own"] * 500 + ["primary"] * 500
+    untimed = [call["args"].get("unsampled") for call in calls]
+    pairs = {(context, work["stream"]) for context, work in zip(contexts, untimed, strict=True) if work}
+    return {
+        "it succeeds": result.returncode == 0,
+        "each launch has its own context's stream": len(pairs) == len({stream for _, stream in pairs}) == 2,
+    }
+
+
 def dumps_of(name):
     dumps = out.glob(f"watch-{name}.*dump*.pftrace")
     text = "".join(run(f"{gputrace} report {dump}").stdout for dump in sorted(dumps)[-1:])
@@ -192,6 +207,7 @@ def cases():
         "per-thread": partial(scenario, "plain", flags="--default-stream per-thread"),
         "after-copies": partial(after_copies, "alone"),
         "after-copies-shared": partial(after_copies, "shared"),
+        "switches": switches,
         "nsys": under_nsys,
         "killed": killed,
         "stall": stall,

@@ -144,6 +144,21 @@ static void contexts() {
   }
 }
 
+// One kernel on the default streams of two contexts: 1,000 times in the first, and then 500 in each in turn.
+static void switches() {
+  cudaFuncAttributes loaded;
+  CHECK(cudaFuncGetAttributes(&loaded, count));
+  CUcontext own;
+  CHECK(cuCtxCreate(&own, nullptr, 0, 0));
+  launch(1000);
+  CHECK(cudaSetDevice(0));
+  launch(500);
+  CHECK(cuCtxPushCurrent(own));
+  launch(500);
+  CHECK(cuCtxPopCurrent(&own));
+  launch(500);
+}
+
 // Other threads wait for the device, and so for a hold, inside calls that take the driver's locks.
 static void threads() {
   std::vector<std::thread> all;
@@ -192,7 +207,7 @@ int main(int, char** arguments) {
       {"killed", [] { launch(5000), cudaDeviceSynchronize(), usleep(500'000), raise(SIGKILL); }},
       {"captures", captures}, {"stops", stops},   {"meetings", meetings}, {"contexts", contexts},
       {"threads", threads},   {"errors", errors}, {"stall", stall},       {"until-told", until_told},
-      {"meetings-after-copies", meetings_after_copies},
+      {"meetings-after-copies", meetings_after_copies}, {"switches", switches},
   };
   scenarios.at(arguments[1])();
   print_counts();

@@ -42,6 +42,9 @@ EXPORT(cuCtxPushCurrent_v2, CUcontext given) {
   return pushed->push_back(current), current = given, CUDA_SUCCESS;
 }
 
+// A way that `watch` does not know.
+EXPORT(standin_set_context, CUcontext given) { return current = given, CUDA_SUCCESS; }
+
 EXPORT(cuCtxPopCurrent_v2, CUcontext* given) { return *given = current, current = pushed->back(), pushed->pop_back(), CUDA_SUCCESS; }
 
 EXPORT(cuDeviceGetAttribute, int* value, CUdevice_attribute attribute, CUdevice) {

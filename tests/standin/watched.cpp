@@ -148,6 +148,22 @@ static void threads() {
   for (auto& thread : all) thread.join();
 }
 
+// One kernel on the default stream: 1,000 times on the first GPU, and then 500 on each in turn.
+static void switches(std::function<void(CUcontext)> make_current) {
+  CUfunction kernel = load("quick", 1000);
+  launch(kernel, nullptr, 1000);
+  for (uintptr_t context : {0x2000, 0x1000, 0x2000, 0x1000}) make_current(CUcontext(context)), launch(kernel, nullptr, 500);
+}
+
+static void pushes(CUcontext context) {
+  if (context == CUcontext(0x2000)) CU(cuCtxPushCurrent)(context);
+  else CU(cuCtxPopCurrent)(&context);
+}
+
+static void sets_unseen(CUcontext context) {
+  decltype(&cuCtxSetCurrent)(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "standin_set_context"))(context);
+}
+
 // All of a thread's first launches, and the end of a context with its samples, fall within another thread's capture.
 static void beside_a_capture() {
   CUstream stream = new_stream();
@@ -239,6 +255,9 @@ int main(int, char** arguments) {
       {"after-copies", after_copies},
       {"after-copies-beside-a-hang", after_copies_beside_a_hang},
       {"threads", threads},
+      {"sets-contexts", [] { switches([](CUcontext context) { CU(cuCtxSetCurrent)(context); }); }},
+      {"pushes-contexts", [] { switches(pushes); }},
+      {"sets-contexts-unseen", [] { switches(sets_unseen); }},
       {"beside-a-capture", beside_a_capture},
       {"contexts", contexts},
       {"until-told", until_told},

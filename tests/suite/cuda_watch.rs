@@ -171,6 +171,34 @@ fn threads_gpus_and_both_default_streams_have_their_own_queues() {
     assert_eq!([0, 1].map(|device| queues.iter().filter(|queue| queue.device == device).count()), [5, 2]);
 }
 
+/// How many launches in a row went to each GPU.
+fn runs_on_gpus(program: &str) -> Option<Vec<(u32, usize)>> {
+    let sandbox = with_programs(stand_in_for("13.0")?).with("STANDIN_GPUS", "2");
+    watch(&sandbox, "", program);
+    let devices = Vec::from_iter(sandbox.slices(Category::Api).into_iter().filter_map(|slice| match slice.detail {
+        Detail::Call(call) => Some(call.queue?.device),
+        _ => None,
+    }));
+    Some(devices.chunk_by(|a, b| a == b).map(|run| (run[0], run.len())).collect())
+}
+
+#[test]
+fn a_launch_on_the_default_stream_follows_the_current_context() {
+    for program in
+        ["loading sets-contexts", "linked sets-contexts", "loading pushes-contexts", "linked pushes-contexts"]
+    {
+        let Some(runs) = runs_on_gpus(program) else { return };
+        assert_eq!(runs, [(0, 1000), (1, 500), (0, 500), (1, 500), (0, 500)], "{program}");
+    }
+}
+
+#[test]
+fn an_unknown_way_to_switch_contexts_misleads_only_once_and_briefly() {
+    let Some(runs) = runs_on_gpus("loading sets-contexts-unseen") else { return };
+    assert!((1000..=1128).contains(&runs[0].1), "{runs:?}");
+    assert_eq!(runs[1..], [(1, 1500 - runs[0].1), (0, 500), (1, 500), (0, 500)]);
+}
+
 #[test]
 fn captures_unloads_and_the_ends_of_contexts_do_no_harm() {
     let sandbox = with_programs(stand_in!()).with("STANDIN_GPUS", "2");

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use gputrace_core::Collector;
+use gputrace_process::cache::prepare_to_read;
 use gputrace_process::guest::c_bytes;
 
 use super::slots::first_slot;
@@ -42,6 +43,11 @@ impl KernelNames {
     /// Call before code is unloaded, after which its handles and addresses may come to mean other kernels.
     pub fn invalidate(&self) {
         self.epoch.fetch_add(1, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, function: u64) {
+        prepare_to_read(self.slots.as_ptr().wrapping_add(first_slot(function, SLOTS)));
     }
 
     /// # Safety

@@ -73,11 +73,17 @@ impl CallRecorder {
         {
             log.producer.keep_chunks_for_life();
         }
+        let function = call.function();
+        if let Some((function, _)) = function {
+            self.kernel_names.prefetch(function);
+        }
+        // The name arrives meanwhile.
+        let at = self.now();
         let entry = ApiCall {
             name: spec.name_to_record,
             class: spec.class,
             correlation: self.correlation_of(call),
-            kernel: match call.function() {
+            kernel: match function {
                 // SAFETY: the symbol is the function's name, and lasts for the callback.
                 Some((function, symbol)) => unsafe { self.kernel_names.get(function, symbol, &*self.sinks.collector) },
                 None => call.kernel_name(),
@@ -85,7 +91,7 @@ impl CallRecorder {
             queue: self.streams.queue_of(call, thread.streams()),
             bytes: if spec.class == CallClass::Launch { None } else { call.bytes() },
         };
-        enter_call(&self.sinks, ThreadId::current(), self.now(), entry);
+        enter_call(&self.sinks, ThreadId::current(), at, entry);
     }
 
     /// `expected` is asked only if the call succeeded.

@@ -19,6 +19,7 @@ struct Reading {
     ns: u64,
 }
 
+#[repr(align(64))]
 struct Carrier {
     last: Cell<Reading>,
     /// Zero while `last` may not be carried.

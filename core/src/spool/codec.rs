@@ -4,8 +4,8 @@
 //! the strings that it uses, and nothing grows when every range has a new name. Only a text that was put in the
 //! string table is its offset there.
 
-use super::known_call::{Interned, KnownCall};
-use super::packed_work::pack_work;
+use super::known_call::{Interned, KnownCall, KnownReturn};
+use super::packed_work::PackedWork;
 use super::string_table::StringTable;
 use crate::{
     ApiStatus, ArgsOf, CallClass, CorrelationId, HostEvent, Label, MAX_TEXT_BYTES, Payload, Queue, ThreadId, Timestamp,
@@ -81,10 +81,7 @@ impl Encoder<'_> {
                 self.name(call.kernel)
             }
             HostEvent::Exit(result) => {
-                self.head(EXIT, thread, at, result.correlation.0)?;
-                let (number, kind) = pack_work(result.work);
-                self.put(number.to_ne_bytes())?;
-                self.put([kind])?;
+                self.exit(thread, at, result.correlation, result.work.into())?;
                 let (status, error) = match result.status {
                     ApiStatus::Success => return self.put([0]),
                     ApiStatus::Failed(error) => (1, error),
@@ -149,6 +146,20 @@ impl Encoder<'_> {
         self.entry(thread, at, call.class, call.correlation, Some(call.queue), call.bytes)?;
         self.interned(call.name)?;
         self.interned(call.kernel)
+    }
+
+    /// That of [`HostEvent::Exit`].
+    #[inline(always)]
+    pub fn known_return(&mut self, thread: ThreadId, at: Timestamp, result: KnownReturn) -> Option<()> {
+        self.exit(thread, at, result.correlation, result.work)?;
+        self.put([0])
+    }
+
+    #[inline(always)]
+    fn exit(&mut self, thread: ThreadId, at: Timestamp, correlation: CorrelationId, work: PackedWork) -> Option<()> {
+        self.head(EXIT, thread, at, correlation.0)?;
+        self.put(work.number.to_ne_bytes())?;
+        self.put([work.kind])
     }
 
     #[inline(always)]

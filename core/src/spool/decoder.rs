@@ -1,7 +1,7 @@
 //! Reads back the records that `codec` writes.
 
 use super::codec::*;
-use super::packed_work::unpack_work;
+use super::packed_work::PackedWork;
 use super::string_table::StringTable;
 use crate::{
     ApiCall, ApiReturn, ApiStatus, ArgsOf, CallClass, CaptureId, CorrelationId, HostEvent, Label, NodeCaptures,
@@ -68,7 +68,7 @@ impl<'a> Decoder<'a> {
             }),
             EXIT => HostEvent::Exit(ApiReturn {
                 correlation: CorrelationId(id),
-                work: unpack_work(self.u32()?, self.u8()?)?,
+                work: PackedWork { number: self.u32()?, kind: self.u8()? }.unpack()?,
                 status: match self.u8()? {
                     0 => ApiStatus::Success,
                     1 => ApiStatus::Failed(self.text()?),

@@ -1,5 +1,6 @@
 //! A call whose texts are all in the string table, so that its records have a fixed length.
 
+use super::packed_work::PackedWork;
 use crate::{CallClass, CorrelationId, Queue};
 
 /// A text's place in the string table.
@@ -18,4 +19,11 @@ pub struct KnownCall {
     pub kernel: Interned,
     pub queue: Queue,
     pub bytes: Option<u64>,
+}
+
+/// The return from such a call that has succeeded.
+#[derive(Clone, Copy)]
+pub struct KnownReturn {
+    pub correlation: CorrelationId,
+    pub work: PackedWork,
 }

@@ -8,6 +8,7 @@
 
 mod codec;
 mod control_block;
+mod cursor;
 mod decoder;
 mod gap_notes;
 mod known_call;
@@ -24,8 +25,9 @@ mod loom_tests;
 mod tests;
 
 pub use control_block::{ControlBlock, Edge, Order, WriterStatus};
-pub use known_call::{Interned, KnownCall};
-pub use producer::Producer;
+pub use known_call::{Interned, KnownCall, KnownReturn};
+pub use packed_work::PackedWork;
+pub use producer::{KnownCalls, Producer};
 pub use reader::{Reader, Spooled};
 pub use region::Spool;
 

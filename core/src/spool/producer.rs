@@ -1,52 +1,24 @@
 //! The program's side of the spool: no lock, no allocation, and no system call but a rare wake-up.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
 use std::hint::cold_path;
 use std::ptr::from_ref;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::codec::{Encoder, MAX_FIXED_BYTES, MAX_RECORD_BYTES, TextHints};
-use super::gap_notes::Note;
+use super::cursor::{Cursor, Kept, PREFETCH_BYTES, append_to_kept_chunk, cursor};
 use super::protocol::Lease;
-use super::{CHUNK_BYTES, CHUNKS, Interned, KnownCall, Spool};
-use crate::{ApiCall, ApiReturn, HostEvent, ThreadId, Timestamp};
+use super::{CHUNK_BYTES, CHUNKS, Interned, KnownCall, KnownReturn, Spool};
+use crate::{ApiCall, ApiReturn, ApiStatus, ExpectedOps, HostEvent, ThreadId, Timestamp};
+use gputrace_process::cache::prepare_to_write;
 use gputrace_process::guest;
 
 /// From this many taken chunks on, besides those that are kept, the writer is woken before its period is over.
 const WAKE_AT_CHUNKS: usize = 32;
 const MAX_KEEPERS: u64 = 64;
 
-/// Several launches ahead.
-const PREFETCH_BYTES: usize = 512;
 const LINE_BYTES: usize = 64;
-
-/// A thread's place in a spool. It has no destructor, so it still works while the process exits.
-#[repr(C)]
-struct Cursor {
-    producer: u64,
-    lease: Option<Lease>,
-    dropped_last: bool,
-    /// Its chunk stays Busy between events.
-    keeps: bool,
-    note: Option<Note>,
-    hints: TextHints,
-}
-
-impl Cursor {
-    const fn new(producer: u64) -> Self {
-        Self { producer, lease: None, dropped_last: false, keeps: false, note: None, hints: TextHints::new() }
-    }
-}
-
-/// It is already borrowed only if a signal handler has interrupted another use.
-#[inline(always)]
-fn cursor() -> &'static RefCell<Cursor> {
-    thread_local!(static CURSOR: RefCell<Cursor> = const { RefCell::new(Cursor::new(0)) });
-    // SAFETY: it has no destructor, so it lasts as long as this thread, and the reference cannot leave the thread.
-    unsafe { &*CURSOR.with(std::ptr::from_ref) }
-}
 
 /// It changes nothing, but spares the checks of the index.
 #[inline(always)]
@@ -148,62 +120,8 @@ impl Producer {
         });
     }
 
-    /// As [`Self::append`], but only in the process that made the producer. It is quickest if the thread keeps its chunks.
-    #[inline(always)]
-    pub fn append_known_call(&self, thread: ThreadId, at: Timestamp, call: KnownCall) {
-        if self
-            .append_to_kept_chunk(
-                #[inline(always)]
-                |encoder| encoder.known_call(thread, at, call),
-            )
-            .is_none()
-        {
-            self.append_known_call_anywhere(thread, at, &{ call });
-        }
-    }
-
-    /// The same for the return from a call that succeeded, in which a signal's handler may have forked.
-    #[inline(always)]
-    pub fn append_return(&self, thread: ThreadId, at: Timestamp, result: ApiReturn<'static>) {
-        if self.generation != guest::generation() {
-            cold_path();
-        } else if self
-            .append_to_kept_chunk(
-                #[inline(always)]
-                |encoder| encoder.event(thread, at, &HostEvent::Exit(result)),
-            )
-            .is_none()
-        {
-            self.append_anywhere(thread, at, &HostEvent::Exit(result));
-        }
-    }
-
-    /// For a record of at most [`MAX_FIXED_BYTES`], in which the compiler then checks no bounds.
-    #[inline(always)]
-    fn append_to_kept_chunk(&self, encode: impl FnOnce(&mut Encoder<'_>) -> Option<()>) -> Option<()> {
-        let Ok(mut cursor) = cursor().try_borrow_mut() else {
-            cold_path();
-            return None;
-        };
-        let Cursor { producer, lease: Some(held), dropped_last: false, keeps: true, hints, .. } = &mut *cursor else {
-            cold_path();
-            return None;
-        };
-        if *producer != self.id || held.used > CHUNK_BYTES - MAX_FIXED_BYTES {
-            cold_path();
-            return None;
-        }
-        let mut lease = in_bounds(*held);
-        let end = self.spool.chunk(lease.index).cast::<u8>().wrapping_add(lease.used);
-        // SAFETY: the chunk is Busy under this thread's lease, and has that much room.
-        let buffer = unsafe { std::slice::from_raw_parts_mut(end, MAX_FIXED_BYTES) };
-        let mut encoder = Encoder { earlier: &[], buffer, used: 0, hints, strings: self.spool.strings() };
-        encode(&mut encoder)?;
-        lease.used += encoder.used;
-        held.used = lease.used;
-        self.spool.states().commit_and_keep(lease);
-        prepare_to_write(end.wrapping_add(PREFETCH_BYTES));
-        Some(())
+    pub fn known_calls(&self) -> KnownCalls<'_> {
+        KnownCalls { id: self.id, generation: self.generation, producer: self }
     }
 
     #[cold]
@@ -214,6 +132,14 @@ impl Producer {
         let &KnownCall { name, class, correlation, kernel, queue, bytes } = call;
         let call = ApiCall { name: text(name), class, correlation, kernel: text(kernel), queue: Some(queue), bytes };
         self.append_anywhere(thread, at, &HostEvent::Enter(call));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn append_known_return_anywhere(&self, thread: ThreadId, at: Timestamp, result: KnownReturn) {
+        let work = result.work.unpack().unwrap_or(ExpectedOps::NONE);
+        let result = ApiReturn { correlation: result.correlation, status: ApiStatus::Success, work };
+        self.append(thread, at, &HostEvent::Exit(result));
     }
 
     /// The usual case. Inlined into each hook, it keeps only the code for that hook's kind of event,
@@ -276,7 +202,13 @@ impl Producer {
         if cursor.producer != self.id {
             *cursor = Cursor::new(self.id);
         }
-        Some(body(&mut cursor))
+        cursor.kept = Kept::NONE;
+        let result = body(&mut cursor);
+        if let Some(lease) = cursor.lease.filter(|_| cursor.keeps && !cursor.dropped_last) {
+            let (chunk, slot) = (self.spool.chunk(lease.index).cast(), self.spool.states().kept_slot(lease));
+            cursor.kept = Kept { producer: self.id, chunk, slot };
+        }
+        Some(result)
     }
 
     #[cold]
@@ -362,12 +294,54 @@ impl Producer {
     }
 }
 
-/// The writer's core read this line last. Without this, the next event's atomic operation would wait for it.
-#[inline]
-fn prepare_to_write(_line: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a hint, which never faults whatever the address.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+/// Appends as [`Producer::append`] does. If the thread keeps its chunks, it does not even read the producer.
+#[derive(Clone, Copy)]
+pub struct KnownCalls<'a> {
+    id: u64,
+    generation: u32,
+    producer: &'a Producer,
+}
+
+impl KnownCalls<'_> {
+    #[inline(always)]
+    pub fn is_of_this_process(&self) -> bool {
+        self.generation == guest::generation()
+    }
+
+    /// Only if it [is of this process](Self::is_of_this_process).
+    #[inline(always)]
+    pub fn enter(&self, thread: ThreadId, at: Timestamp, call: KnownCall) {
+        // SAFETY: the producer is borrowed.
+        let appended = unsafe {
+            append_to_kept_chunk(
+                self.id,
+                self.producer.spool.strings(),
+                #[inline(always)]
+                |encoder| encoder.known_call(thread, at, call),
+            )
+        };
+        if appended.is_none() {
+            self.producer.append_known_call_anywhere(thread, at, &{ call });
+        }
+    }
+
+    /// A signal's handler may have forked during the call.
+    #[inline(always)]
+    pub fn exit(&self, thread: ThreadId, at: Timestamp, result: KnownReturn) {
+        if !self.is_of_this_process() {
+            return cold_path();
+        }
+        // SAFETY: as above.
+        let appended = unsafe {
+            append_to_kept_chunk(
+                self.id,
+                self.producer.spool.strings(),
+                #[inline(always)]
+                |encoder| encoder.known_return(thread, at, result),
+            )
+        };
+        if appended.is_none() {
+            self.producer.append_known_return_anywhere(thread, at, result);
+        }
     }
 }

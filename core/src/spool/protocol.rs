@@ -72,6 +72,24 @@ impl Lease {
     }
 }
 
+/// The word of a chunk that its thread keeps, and all of its value but the bytes.
+pub struct KeptSlot(*const AtomicU64, u64);
+
+impl KeptSlot {
+    pub const NONE: Self = Self(std::ptr::null(), 0);
+
+    /// As [`ChunkStates::commit_and_keep`].
+    ///
+    /// # Safety
+    /// It is of a spool that lives.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub unsafe fn commit(&self, used: usize) {
+        // SAFETY: by the caller's promise.
+        unsafe { &*self.0 }.store(self.1 | used as u64, Release);
+    }
+}
+
 /// A chunk's committed bytes from `from` on.
 #[derive(Clone, Copy, Debug)]
 pub struct Unread {
@@ -133,6 +151,10 @@ impl ChunkStates<'_> {
     #[inline]
     pub fn commit_and_keep(self, lease: Lease) {
         self.slots[lease.index].word.store(lease.word(BUSY), Release);
+    }
+
+    pub fn kept_slot(self, lease: Lease) -> KeptSlot {
+        KeptSlot(&self.slots[lease.index].word, Lease { used: 0, ..lease }.word(BUSY))
     }
 
     pub fn close(self, lease: Lease) {

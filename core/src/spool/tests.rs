@@ -273,9 +273,9 @@ fn known_calls_read_as_any_other_whether_or_not_the_chunk_is_kept() {
                 let result = ApiReturn { correlation, status: ApiStatus::Success, work };
                 let mark = HostEvent::Mark(Label::new(b"between"));
                 let kernel = Interned::default();
-                producer.append_known_call(THREAD, at, KnownCall { name, class, correlation, kernel, queue, bytes });
+                producer.known_calls().enter(THREAD, at, KnownCall { name, class, correlation, kernel, queue, bytes });
                 producer.append(THREAD, at, &mark);
-                producer.append_return(THREAD, at, result);
+                producer.known_calls().exit(THREAD, at, KnownReturn { correlation, work: work.into() });
                 let call = ApiCall { name: b"memset", class, correlation, kernel: b"", queue: Some(queue), bytes };
                 let events = [HostEvent::Enter(call), mark, HostEvent::Exit(result)];
                 expected.extend(events.map(|event| Spooled::Event(THREAD, at, event)));

@@ -76,21 +76,27 @@ impl Allocator {
         self.names.is_some()
     }
 
-    #[inline]
+    /// For a report that its meter has not taken.
+    #[inline(always)]
+    pub fn begin_interval(&self, sinks: &Sinks, report: Report) {
+        if let Some(device) = self.devices.get(report.device as usize) {
+            lock(device).begin_interval(sinks, report);
+        }
+    }
+
+    /// For each report, if it [follows blocks](Self::follows_blocks).
     pub fn note(&self, sinks: &Sinks, report: Report, stack: Option<StackId>) {
         let Some(device) = self.devices.get(report.device as usize) else { return };
         let device = &mut *lock(device);
         if !meter_of(report.device).note(meter::cycles(), report.allocated, report.reserved) {
             device.begin_interval(sinks, report);
         }
-        if self.follows_blocks() {
-            let at = sinks.clock.now();
-            let bytes = report.bytes.unsigned_abs();
-            if report.bytes > 0 {
-                device.holders.allocate(at, report.address, bytes, report.allocated, stack);
-            } else {
-                device.holders.free(at, report.address, bytes, report.allocated);
-            }
+        let at = sinks.clock.now();
+        let bytes = report.bytes.unsigned_abs();
+        if report.bytes > 0 {
+            device.holders.allocate(at, report.address, bytes, report.allocated, stack);
+        } else {
+            device.holders.free(at, report.address, bytes, report.allocated);
         }
     }
 
@@ -142,6 +148,7 @@ impl Allocator {
 }
 
 impl DeviceState {
+    #[inline(always)]
     fn begin_interval(&mut self, sinks: &Sinks, report: Report) {
         let meter = meter_of(report.device);
         let cycles = meter::cycles();

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use gputrace_core::{Error, Notice, Sinks, pytorch};
 use gputrace_process::guest::{self, ProcessLocal};
@@ -13,16 +13,19 @@ use gputrace_process::loaded::{self, Maps};
 use super::allocator::{self, Allocator, Report};
 use super::discovery::{CORE_LIBRARY, MAIN_LIBRARY, PYTHON_LIBRARY};
 use super::layout::{SCOPE_BACKWARD, SCOPE_OPERATOR, SCOPE_USER};
-use super::meter;
+use super::meter::{self, Meter};
 use super::operators::Operators;
 use super::ranges;
-use super::sys::{self, Device, Library, Pair, RecordFunction, ReportUsage};
+use super::sys::{self, Construct, Device, Library, Pair, RecordFunction, ReportUsage};
 
 type Place = MaybeUninit<*mut c_void>;
 
 /// A forked child inherits this and the callbacks. It has no recording until it starts one of its own.
 pub static LIBRARY: OnceLock<Library> = OnceLock::new();
 pub static RECORDING: ProcessLocal<Recording> = ProcessLocal::empty();
+/// The library's constructor, where it costs no further page.
+#[unsafe(link_section = ".data.hot")]
+static CONSTRUCT: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Recording {
     pub torch: &'static Library,
@@ -40,6 +43,7 @@ impl Recording {
     /// Call once in a process and its forked children.
     pub fn install(&self) {
         let torch = self.torch;
+        CONSTRUCT.store(torch.construct as usize, Relaxed);
         // Any global callback has the autograd engine copy the list of them twice for each node.
         let joins_ranges = self.takes_ranges && redirect_constructor();
         if self.takes_ranges && !joins_ranges {
@@ -162,17 +166,21 @@ extern "C" fn end(function: RecordFunction, context: *mut c_void) {
 }
 
 /// Stands in for the constructor of a range or an operator, and gives those that are chosen our callback.
+#[unsafe(link_section = ".text.hot")]
 extern "C-unwind" fn construct<const RANGES: bool, const OPERATORS: bool>(function: RecordFunction, scope: u8) {
-    let Some(torch) = LIBRARY.get() else { return };
+    if RANGES && scope == SCOPE_USER || OPERATORS && scope == SCOPE_OPERATOR {
+        return construct_observed(function, scope);
+    }
+    // SAFETY: it was set to PyTorch's constructor before this was installed, and the arguments are that one's.
+    unsafe { std::mem::transmute::<usize, Construct>(CONSTRUCT.load(Relaxed))(function, scope) }
+}
+
+#[cold]
+#[inline(never)]
+extern "C-unwind" fn construct_observed(function: RecordFunction, scope: u8) {
+    let callbacks = Pair(if scope == SCOPE_USER { start_range } else { start_operator }, end);
     // SAFETY: the arguments are the constructor's.
-    let had_room = unsafe {
-        match scope {
-            SCOPE_USER if RANGES => torch.construct_observed(function, scope, Pair(start_range, end)),
-            SCOPE_OPERATOR if OPERATORS => torch.construct_observed(function, scope, Pair(start_operator, end)),
-            _ => return (torch.construct)(function, scope),
-        }
-    };
-    if !had_room {
+    if LIBRARY.get().is_some_and(|torch| !unsafe { torch.construct_observed(function, scope, callbacks) }) {
         note_no_room();
     }
 }
@@ -187,12 +195,11 @@ fn note_no_room() {
     });
 }
 
+#[unsafe(link_section = ".text.hot")]
 extern "C-unwind" fn report_usage(address: usize, bytes: i64, allocated: usize, reserved: usize, device: Device) {
     let meter = allocator::meter_of(device.index as u32);
     if device.is_gpu() && meter.note_untimed(allocated as u64, reserved as u64) {
-        // SAFETY: it was set to PyTorch's function before this one was installed.
-        let next = unsafe { std::mem::transmute::<usize, ReportUsage>(meter.next.load(Relaxed)) };
-        next(address, bytes, allocated, reserved, device);
+        next(meter)(address, bytes, allocated, reserved, device);
     } else {
         report_timed(address, bytes, allocated, reserved, device);
     }
@@ -200,16 +207,23 @@ extern "C-unwind" fn report_usage(address: usize, bytes: i64, allocated: usize, 
 
 #[cold]
 #[inline(never)]
+#[unsafe(link_section = ".text.hot")]
 extern "C-unwind" fn report_timed(address: usize, bytes: i64, allocated: usize, reserved: usize, device: Device) {
     let meter = allocator::meter_of(device.index as u32);
     if device.is_gpu() && !meter.note(meter::cycles(), allocated as u64, reserved as u64) {
-        report_block(address, bytes, allocated, reserved, device);
-    } else if let Some(torch) = LIBRARY.get() {
-        (torch.report_usage)(address, bytes, allocated, reserved, device);
+        on_gpu(device, address, bytes, [allocated, reserved], |recording, report| {
+            recording.allocator.begin_interval(&recording.sinks, report);
+        });
     }
+    next(meter)(address, bytes, allocated, reserved, device);
 }
 
-#[inline(never)]
+#[inline(always)]
+fn next(meter: &Meter) -> ReportUsage {
+    // SAFETY: it was set to PyTorch's function before ours were installed.
+    unsafe { std::mem::transmute::<usize, ReportUsage>(meter.next.load(Relaxed)) }
+}
+
 extern "C-unwind" fn report_block(address: usize, bytes: i64, allocated: usize, reserved: usize, device: Device) {
     on_gpu(device, address, bytes, [allocated, reserved], |recording, report| {
         let stack = if bytes > 0 { recording.python_stack() } else { None };

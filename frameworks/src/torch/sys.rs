@@ -60,6 +60,7 @@ impl Device {
     }
 }
 
+pub type Construct = unsafe extern "C-unwind" fn(RecordFunction, u8);
 pub type ReportUsage = extern "C-unwind" fn(usize, i64, usize, usize, Device);
 
 pub const CONSTRUCT: &CStr = c"_ZN2at14RecordFunctionC1ENS_11RecordScopeE";
@@ -92,7 +93,7 @@ library! {
     add_callback = c"_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE" => extern "C" fn(Callback) -> u64;
     step_callbacks = c"_ZN2at16getStepCallbacksENS_11RecordScopeE" => unsafe extern "C-unwind" fn(*mut StepCallbacks, u8);
     is_enabled = c"_ZN2at23isRecordFunctionEnabledEv" => extern "C" fn() -> bool;
-    pub construct = CONSTRUCT => unsafe extern "C-unwind" fn(RecordFunction, u8);
+    pub construct = CONSTRUCT => Construct;
     construct_with = c"_ZN2at14RecordFunctionC1EONS_13StepCallbacksE"
         => unsafe extern "C-unwind" fn(RecordFunction, *mut StepCallbacks);
     name = c"_ZNK2at14RecordFunction4nameEv" => extern "C" fn(RecordFunction) -> *const c_char;
