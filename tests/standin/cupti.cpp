@@ -7,6 +7,7 @@
 //   STANDIN_MIG         the device is a MIG instance
 //   STANDIN_BLOCKED     the first launch finds the command buffer full; at exit it says whether its data was freed
 //   STANDIN_SLOW_START  subscribing makes the file `subscribing`, and lasts until an exit would have destroyed it
+//   STANDIN_SLOW_FLUSH  the first default flush with a buffer makes the file `returning`, and keeps that until there are new callbacks
 //   STANDIN_LATE        another thread launches a kernel just before kernels' records go off
 //   STANDIN_FLAGS       as with the real one, the kind of a record has its top bit set until the record has its times
 #include <fcntl.h>
@@ -93,7 +94,7 @@ static std::atomic<int> looks_at_withheld;
 static std::atomic<pid_t> reader_of_kernels;
 static CUpti_CallbackFunc subscriber;
 static CUpti_BuffersCallbackRequestFunc lend;
-static CUpti_BuffersCallbackCompleteFunc take_back;
+static std::atomic<CUpti_BuffersCallbackCompleteFunc> take_back;
 static void* subscriber_data;
 
 static uint64_t wall_clock() { return std::chrono::system_clock::now().time_since_epoch().count(); }
@@ -313,7 +314,12 @@ static void flush(bool forced) {
     }
     buffers.swap(withheld);
   }
-  for (Buffer& buffer : ready) take_back(nullptr, 0, buffer.start, buffer.size, buffer.used);
+  if (!forced && !ready.empty() && getenv("STANDIN_SLOW_FLUSH") && access("returning", F_OK)) {
+    auto first = take_back.load();
+    close(creat("returning", 0600));
+    wait_until("other callbacks are registered", [=] { return take_back != first; });
+  }
+  for (Buffer& buffer : ready) take_back.load()(nullptr, 0, buffer.start, buffer.size, buffer.used);
 }
 
 // Its buffers are freed at exit, before any handler that was registered earlier than its loading.

@@ -11,6 +11,7 @@
 #include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 #include <time.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdio>
@@ -245,6 +246,7 @@ extern "C" int run_steps(int count, char** words) {
       {"save", [] { printf("saved=%d\n", gputrace<int()>("gputrace_stop")()); }},
       {"look-up", [] { REQUIRE(FUNCTION(cuptiSubscribe)); }},
       {"variables", [] { printf("preload=%d nvtx=%d\n", !!getenv("LD_PRELOAD"), !!getenv("NVTX_INJECTION64_PATH")); }},
+      {"await-flush", [] { for (int ms = 0; access("returning", F_OK); usleep(1000)) REQUIRE(++ms < 60'000); }},
       {"own-layouts", [] {
          uint8_t on = 1;
          size_t size = sizeof on;

@@ -194,3 +194,12 @@ fn a_profiler_whose_records_cannot_be_shared_wins_and_the_trace_says_so() {
     assert_eq!(sandbox.slices(Category::Kernel).len(), 10);
     assert_eq!(sandbox.report(TRACE)["complete"], false);
 }
+
+#[test]
+fn a_profiler_that_takes_over_during_our_flush_gets_none_of_our_buffers() {
+    for steps in ["xla cuda 10 await-flush own-layouts start 20 stop", "xla cuda start await-flush own-layouts 20 stop"]
+    {
+        let Some(sandbox) = sandbox_for("linked") else { return };
+        assert_eq!(record(&sandbox.with("STANDIN_SLOW_FLUSH", "1"), "", steps).stdout, saw("xla", 20), "{steps}");
+    }
+}

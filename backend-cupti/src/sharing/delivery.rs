@@ -1,14 +1,12 @@
 //! Puts the profiler's records into buffers of its own, which it lends to us as it would to CUPTI.
 
-use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use super::clock::Readings;
-use super::originals::original;
 use super::sizes::Sizes;
 use super::times;
 use crate::activity::layout::any;
-use crate::sys::{LendBuffer, ReturnBuffer, Status};
+use crate::sys::{LendBuffer, ReturnBuffer};
 
 /// The last argument of each is a struct that begins with its own size.
 pub type LendBufferV2 = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize, *mut [usize; 1]);
@@ -19,22 +17,6 @@ pub type ReturnBufferV2 = unsafe extern "C" fn(*mut u8, usize, usize, *mut [usiz
 pub enum BufferCallbacks {
     V1(LendBuffer, ReturnBuffer),
     V2(LendBufferV2, ReturnBufferV2),
-}
-
-impl BufferCallbacks {
-    /// # Safety
-    /// `subscriber` is CUPTI's handle.
-    pub unsafe fn give_to_cupti(self, subscriber: *mut c_void) -> Status {
-        // SAFETY: the profiler's own call, made late.
-        unsafe {
-            match self {
-                Self::V1(lend, give_back) => original!(c"cuptiActivityRegisterCallbacks", lend, give_back),
-                Self::V2(lend, give_back) => {
-                    original!(c"cuptiActivityRegisterCallbacks_v2", subscriber, lend, give_back)
-                }
-            }
-        }
-    }
 }
 
 struct Borrowed {

@@ -8,6 +8,7 @@ use super::delivery::{BufferCallbacks, LendBufferV2, ReturnBufferV2};
 use super::hub::{Hub, Mode};
 use super::kinds::Party::Profiler;
 use super::originals::original;
+use super::yielded;
 use crate::sys::{self, Callback, ERROR_INVALID_PARAMETER, Handle, LendBuffer, ReturnBuffer, SUCCESS, Status};
 
 /// Which copy of CUPTI the profiler meant to call.
@@ -106,10 +107,12 @@ entry_points! {
     cuptiActivityEnableDriverApi_v2(handle: Handle, id: u32, on: u8) { cuptiActivityEnableDriverApi::<COPY>(id, on) }
     cuptiActivityEnableRuntimeApi_v2(handle: Handle, id: u32, on: u8) { cuptiActivityEnableRuntimeApi::<COPY>(id, on) }
 
-    cuptiActivityRegisterCallbacks(lend: Option<LendBuffer>, give_back: Option<ReturnBuffer>) {
+    #[always] cuptiActivityRegisterCallbacks(lend: Option<LendBuffer>, give_back: Option<ReturnBuffer>) {
         register(hub, COPY, lend.zip(give_back).map(|(lend, give_back)| BufferCallbacks::V1(lend, give_back)))
     }
-    cuptiActivityRegisterCallbacks_v2(handle: Handle, lend: Option<LendBufferV2>, give_back: Option<ReturnBufferV2>) {
+    #[always] cuptiActivityRegisterCallbacks_v2(
+        handle: Handle, lend: Option<LendBufferV2>, give_back: Option<ReturnBufferV2>
+    ) {
         register(hub, COPY, lend.zip(give_back).map(|(lend, give_back)| BufferCallbacks::V2(lend, give_back)))
     }
     cuptiActivityFlushAll(flags: u32) { hub.flush_for_profiler(flags & sys::FLUSH_FORCED != 0) }
@@ -211,6 +214,10 @@ fn switch_call(hub: &'static Hub, function: &CStr, id: u32, on: u8) -> Status {
 
 fn register(hub: &'static Hub, copy: usize, callbacks: Option<BufferCallbacks>) -> Status {
     let Some(callbacks) = callbacks else { return ERROR_INVALID_PARAMETER };
+    if hub.mode() != Mode::Shared {
+        // SAFETY: the handle is CUPTI's.
+        return unsafe { yielded::register(callbacks, hub.callbacks().handle()) };
+    }
     hub.register_buffers(copy, callbacks);
     SUCCESS
 }

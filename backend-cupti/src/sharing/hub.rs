@@ -21,6 +21,7 @@ use super::ranges::{self, Injection};
 use super::records::{Foreign, Records};
 use super::sizes::Sizes;
 use super::strings::Strings;
+use super::yielded;
 use crate::sys::{self, Cupti, Handle, LendBuffer, ReturnBuffer, Status};
 
 /// How far ahead of the host's clock the GPU's times may seem to be.
@@ -157,6 +158,10 @@ impl Hub {
 
     pub fn has_had_profiler(&self) -> bool {
         self.sizes.get().is_some() || super::callbacks::is_routed()
+    }
+
+    pub fn has_lent(&self, address: usize) -> bool {
+        lock(&self.records).is_lent(address)
     }
 
     /// For a buffer that has come back. `None` if all of its records are the tracer's.
@@ -312,7 +317,7 @@ impl Hub {
                 self.deliver(delivery);
                 delivery.give_back();
                 if let Some(callbacks) = delivery.callbacks() {
-                    callbacks.give_to_cupti(self.callbacks.handle());
+                    yielded::register(callbacks, self.callbacks.handle());
                 }
             });
         }

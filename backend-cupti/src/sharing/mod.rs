@@ -20,6 +20,7 @@ pub mod sizes;
 mod strings;
 pub mod times;
 mod tracer_calls;
+mod yielded;
 
 pub use callbacks::is_routed;
 pub use hub::{Hub, TracerBuffers};

@@ -126,6 +126,10 @@ impl Records {
         self.lent.push(Lent { address, size, marks: Marks(vec![(0, self.wanted)]), copied_to: 0 });
     }
 
+    pub fn is_lent(&self, address: usize) -> bool {
+        self.lent.iter().any(|lent| lent.address == address)
+    }
+
     /// Returns whether the profiler had a share in it.
     pub fn take_back(&mut self, address: usize, used: usize, sizes: Option<&Sizes>) -> bool {
         let Some(lent) = self.lent.extract_if(.., |lent| lent.address == address).next() else { return false };
