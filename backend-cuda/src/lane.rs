@@ -7,7 +7,7 @@ use gputrace_core::{Clock, CorrelationSpace, Queue, Sinks, ThreadLog};
 use gputrace_cuda_driver::driver::STREAM_PER_THREAD;
 
 use crate::api::Handle;
-use crate::stream::Stream;
+use crate::stream::{Stream, StreamKey};
 
 /// In one cache line.
 #[repr(align(16))]
@@ -17,8 +17,7 @@ struct Counts {
 }
 
 #[unsafe(link_section = ".data.hot")]
-static COUNTS: Counts = Counts { changes: AtomicU64::new(1), calls: AtomicU64::new(0) };
-const CLOSED: u64 = 0;
+static COUNTS: Counts = Counts { changes: AtomicU64::new(0), calls: AtomicU64::new(0) };
 /// It is then opened anew, so that even a switch of context that we did not see is soon noticed.
 const MAX_LAUNCHES: u16 = 128;
 
@@ -49,6 +48,7 @@ pub struct Lane {
     handle: Handle,
     stream: NonNull<Stream>,
     pub context_number: u32,
+    /// Zero once it is closed.
     launches_left: u16,
     pub correlations: CorrelationSpace,
     pub queue: Queue,
@@ -63,7 +63,7 @@ impl Lane {
     ///
     /// # Safety
     /// `stream` outlives it.
-    pub unsafe fn new(changes: u64, key: (Handle, Handle), stream: &Stream, sinks: &'static Sinks) -> Option<Self> {
+    pub unsafe fn new(changes: u64, key: StreamKey, stream: &Stream, sinks: &'static Sinks) -> Option<Self> {
         Some(Self {
             opened_at: changes,
             handle: key.0,
@@ -94,13 +94,12 @@ impl Lane {
         unsafe { self.stream.as_ref() }
     }
 
-    /// The stream's handle, and for a default stream its context.
-    pub fn key(&self) -> (Handle, Handle) {
+    pub fn key(&self) -> StreamKey {
         (self.handle, self.context)
     }
 
     pub fn close(&mut self) {
-        self.opened_at = CLOSED;
+        self.launches_left = 0;
     }
 
     /// The thread makes a context current, which may be known. Some libraries set the same one before each launch.

@@ -21,6 +21,9 @@ const LAUNCHES_PER_MARKER_WHILE_HOST_BOUND: u32 = 128;
 const FIRST_CALIBRATIONS: u32 = 8;
 const SAMPLES_PER_CALIBRATION: u32 = 16;
 
+/// A stream's handle, and for a default stream the current context.
+pub type StreamKey = (Handle, Handle);
+
 /// How a launch is timed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Method {

@@ -7,15 +7,12 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 
-use crate::api::Handle;
 use crate::kernels::{Kernel, KernelKey};
 use crate::lane::Lane;
 use crate::registry::Version;
 use crate::sites::Sites;
-use crate::stream::Stream;
+use crate::stream::{Stream, StreamKey};
 
-/// A stream's handle, and for a default stream the current context.
-pub type StreamKey = (Handle, Handle);
 pub type KernelCache = HashMap<KernelKey, Kernel, FixedState>;
 
 /// The hot path reads the first two fields.

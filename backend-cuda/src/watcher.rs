@@ -21,8 +21,8 @@ use crate::kernels::Kernels;
 use crate::lane;
 use crate::pace::Pace;
 use crate::registry::Registry;
-use crate::stream::Stream;
-use crate::thread::{StreamCache, StreamKey, set_logged};
+use crate::stream::{Stream, StreamKey};
+use crate::thread::{StreamCache, set_logged};
 use crate::timing::Timer;
 
 static WATCHER: ProcessLocal<Watcher> = ProcessLocal::empty();

@@ -37,7 +37,7 @@ impl CallLog {
 /// One thread's way into a [`CallLog`], with all looked up beforehand. Only for calls that give a GPU work.
 #[derive(Clone, Copy)]
 pub struct ThreadLog<'a> {
-    pub thread: ThreadId,
+    thread: ThreadId,
     calls: KnownCalls<'a>,
     seated: Option<Seated<'a>>,
 }

@@ -311,15 +311,10 @@ impl KnownCalls<'_> {
     /// Only if it [is of this process](Self::is_of_this_process).
     #[inline(always)]
     pub fn enter(&self, thread: ThreadId, at: Timestamp, call: KnownCall) {
-        // SAFETY: the producer is borrowed.
-        let appended = unsafe {
-            append_to_kept_chunk(
-                self.id,
-                self.producer.spool.strings(),
-                #[inline(always)]
-                |encoder| encoder.known_call(thread, at, call),
-            )
-        };
+        let appended = self.append_to_kept_chunk(
+            #[inline(always)]
+            |encoder| encoder.known_call(thread, at, call),
+        );
         if appended.is_none() {
             self.producer.append_known_call_anywhere(thread, at, &{ call });
         }
@@ -331,17 +326,18 @@ impl KnownCalls<'_> {
         if !self.is_of_this_process() {
             return cold_path();
         }
-        // SAFETY: as above.
-        let appended = unsafe {
-            append_to_kept_chunk(
-                self.id,
-                self.producer.spool.strings(),
-                #[inline(always)]
-                |encoder| encoder.known_return(thread, at, result),
-            )
-        };
+        let appended = self.append_to_kept_chunk(
+            #[inline(always)]
+            |encoder| encoder.known_return(thread, at, result),
+        );
         if appended.is_none() {
             self.producer.append_known_return_anywhere(thread, at, result);
         }
+    }
+
+    #[inline(always)]
+    fn append_to_kept_chunk(&self, encode: impl FnOnce(&mut Encoder<'_>) -> Option<()>) -> Option<()> {
+        // SAFETY: the producer is borrowed.
+        unsafe { append_to_kept_chunk(self.id, self.producer.spool.strings(), encode) }
     }
 }

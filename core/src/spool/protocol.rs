@@ -78,7 +78,7 @@ pub struct KeptSlot(*const AtomicU64, u64);
 impl KeptSlot {
     pub const NONE: Self = Self(std::ptr::null(), 0);
 
-    /// As [`ChunkStates::commit_and_keep`].
+    /// The chunk stays Busy.
     ///
     /// # Safety
     /// It is of a spool that lives.
@@ -147,12 +147,14 @@ impl ChunkStates<'_> {
         self.slots[lease.index].word.store(lease.word(IDLE), Release);
     }
 
-    /// The chunk stays Busy.
     #[inline]
+    #[allow(unsafe_code)]
     pub fn commit_and_keep(self, lease: Lease) {
-        self.slots[lease.index].word.store(lease.word(BUSY), Release);
+        // SAFETY: the slots are borrowed.
+        unsafe { self.kept_slot(lease).commit(lease.used) }
     }
 
+    #[inline]
     pub fn kept_slot(self, lease: Lease) -> KeptSlot {
         KeptSlot(&self.slots[lease.index].word, Lease { used: 0, ..lease }.word(BUSY))
     }

@@ -229,9 +229,7 @@ extern "C-unwind" fn report_block(address: usize, bytes: i64, allocated: usize, 
         let stack = if bytes > 0 { recording.python_stack() } else { None };
         recording.allocator.note(&recording.sinks, report, stack);
     });
-    if let Some(torch) = LIBRARY.get() {
-        (torch.report_usage)(address, bytes, allocated, reserved, device);
-    }
+    next(allocator::meter_of(device.index as u32))(address, bytes, allocated, reserved, device);
 }
 
 extern "C-unwind" fn report_failure(bytes: i64, allocated: usize, reserved: usize, device: Device) {
