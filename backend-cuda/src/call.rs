@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::sync::OnceLock;
 
 use gputrace_core::Collector;
-use gputrace_core::spool::Interned;
 use gputrace_cuda_driver::driver::STREAM_PER_THREAD;
 use gputrace_cuda_driver::sys::Status;
 
@@ -20,8 +19,8 @@ pub type Arguments = [u64; 11];
 #[repr(C)]
 pub struct Wrapped {
     pub function: Function,
-    /// Set before any site of it is made.
-    pub known_name: OnceLock<Interned>,
+    /// What a null stream means to it.
+    default_stream: Handle,
     /// Above zero, and no other function's.
     pub number: u32,
     pub spec: Spec,
@@ -30,7 +29,8 @@ pub struct Wrapped {
 
 impl Wrapped {
     pub fn new(function: Function, spec: Spec, number: u32) -> Self {
-        Self { function, known_name: OnceLock::new(), number, interned_name: OnceLock::new(), spec }
+        let default_stream = if spec.is_per_thread { STREAM_PER_THREAD } else { STREAM_LEGACY };
+        Self { function, default_stream, number, interned_name: OnceLock::new(), spec }
     }
 
     /// In the form that is cheapest to record.
@@ -73,8 +73,8 @@ impl<'a> Call<'a> {
     }
 
     #[inline(always)]
-    pub fn has_run(&self) -> bool {
-        self.status.get().is_some()
+    pub fn status(&self) -> Option<Status> {
+        self.status.get()
     }
 
     #[inline(always)]
@@ -96,8 +96,7 @@ impl<'a> Call<'a> {
     /// The stream that the program means by `given`, in a form that means the same to every function.
     #[inline(always)]
     pub fn meant_stream(&self, given: Handle) -> Handle {
-        let default = if self.spec().is_per_thread { STREAM_PER_THREAD } else { STREAM_LEGACY };
-        std::hint::select_unpredictable(given == 0, default, given)
+        std::hint::select_unpredictable(given == 0, self.wrapped.default_stream, given)
     }
 
     /// Not for launches.

@@ -69,7 +69,7 @@ impl Lane {
             handle: key.0,
             stream: stream.into(),
             context_number: stream.context_number,
-            launches_left: MAX_LAUNCHES,
+            launches_left: MAX_LAUNCHES - 1,
             correlations: sinks.correlations,
             queue: stream.queue,
             log: sinks.plain_log.as_ref()?.for_this_thread(),
@@ -81,11 +81,9 @@ impl Lane {
     /// Whether a launch on that stream may take it as it is.
     #[inline(always)]
     pub fn admits(&mut self, handle: Handle) -> bool {
-        self.launches_left = self.launches_left.saturating_sub(1);
-        self.launches_left > 0
-            && self.opened_at == COUNTS.changes.load(Relaxed)
-            && self.handle == handle
-            && self.log.is_of_this_process()
+        let Some(left) = self.launches_left.checked_sub(1) else { return false };
+        self.launches_left = left;
+        self.opened_at == COUNTS.changes.load(Relaxed) && self.handle == handle && self.log.is_of_this_process()
     }
 
     #[inline(always)]

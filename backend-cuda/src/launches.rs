@@ -85,17 +85,17 @@ impl<'a> Launch<'a> {
 
     /// The site with which the hot path will log such launches. `None` if it cannot.
     fn site<'s>(&self, sites: &'s mut Sites, kernel: &[u8]) -> Option<&'s mut Site> {
-        let key = Request::of(self.call, self.call.spec().form?)?.site(self.call, self.stream.context_number);
+        let form = self.call.spec().form?;
+        let key = Request::of(self.call, form)?.site(self.call, self.stream.context_number);
         if sites.get(key).is_some() {
             return sites.get(key);
         }
         let sinks = self.watcher.sinks;
         let producer = &gputrace_frameworks::plain_log(sinks)?.producer;
-        let kernel = producer.place_of(kernel)?;
-        let _ = self.call.wrapped.known_name.set(producer.place_of(self.call.wrapped.name(&*sinks.collector))?);
+        let call = producer.known_call(form.work(), self.call.wrapped.name(&*sinks.collector), kernel)?;
         producer.keep_chunks_for_life();
         let site = sites.insert(key)?;
-        site.kernel = kernel;
+        site.call = call;
         Some(site)
     }
 
@@ -125,7 +125,7 @@ impl<'a> Launch<'a> {
         let Some(bracket) = timer.time(self.call, correlation, method, follows_copy) else {
             // What is too long to hold is worth markers of its own.
             let is_long = method != Method::Held;
-            if !self.call.has_run() && (is_long || self.stream.is_marker_due()) {
+            if self.call.status().is_none() && (is_long || self.stream.is_marker_due()) {
                 timer.mark();
             }
             if is_long {

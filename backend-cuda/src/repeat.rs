@@ -1,15 +1,14 @@
 //! The hot path: a launch like one that the thread has made before, whose turn to be timed has not come.
 //!
 //! Between two launches a program runs enough code to push ours out of the processor's nearer caches. So the cost is
-//! that of the cache lines touched, of code and of data. All wrappers share one function, which runs straight through.
+//! that of the cache lines touched, of code and of data. So it is inlined into its wrapper, and runs straight through.
 
-use std::hint::{cold_path, select_unpredictable};
+use std::hint::cold_path;
 
-use gputrace_core::spool::{KnownCall, KnownReturn, PackedWork};
-use gputrace_core::{CallClass, CorrelationId, Direction, ExpectedOps, Level, Unsampled, blocks};
+use gputrace_core::spool::KnownEntry;
+use gputrace_core::{CorrelationId, Level};
 use gputrace_cuda_driver::driver::STREAM_PER_THREAD;
 use gputrace_cuda_driver::sys::{SUCCESS, Status};
-use gputrace_process::cache::prepare_to_write;
 
 use crate::api::Handle;
 use crate::call::Call;
@@ -30,7 +29,6 @@ pub struct Request {
     what: u64,
     /// In blocks or in bytes.
     size: u64,
-    work: PackedWork,
 }
 
 impl Request {
@@ -38,29 +36,18 @@ impl Request {
     #[inline(always)]
     pub fn of(call: &Call<'_>, form: Form) -> Option<Self> {
         let [to, from, count, stream, ..] = *call.arguments;
-        let new = |stream, what, size, work| Self {
-            stream: call.meant_stream(stream),
-            what,
-            size,
-            work: ExpectedOps::Unsampled(work).into(),
-        };
+        let new = |stream, what, size| Self { stream: call.meant_stream(stream), what, size };
         let of_kernel = |action| {
             let (config, handle) = LaunchConfig::of(call, action)?;
-            let blocks = blocks(config.grid);
-            Some(new(config.stream, handle as u64, blocks.into(), Unsampled::Kernel { blocks }))
+            // No valid grid overflows this.
+            let [x, y, z] = config.grid.map(u64::from);
+            Some(new(config.stream, handle as u64, (x * y).wrapping_mul(z)))
         };
         match form {
             Form::Kernel => of_kernel(Action::Launch),
             Form::KernelWithConfig => of_kernel(Action::LaunchWithConfig),
-            Form::Memset => {
-                let bytes = count.wrapping_mul(call.spec().element_bytes.into());
-                Some(new(stream as Handle, 0, bytes, Unsampled::Memset))
-            }
-            Form::Copy => {
-                let between = (to >> BLOCK_BITS).rotate_left(32) ^ (from >> BLOCK_BITS);
-                let work = Unsampled::Memcpy { direction: Direction::DeviceToDevice, pageable: false };
-                Some(new(stream as Handle, between, count, work))
-            }
+            Form::Memset => Some(new(stream as Handle, 0, count.wrapping_mul(call.spec().element_bytes.into()))),
+            Form::Copy => Some(new(stream as Handle, (to >> BLOCK_BITS).rotate_left(32) ^ (from >> BLOCK_BITS), count)),
         }
     }
 
@@ -68,7 +55,7 @@ impl Request {
     pub fn site(&self, call: &Call<'_>, context_number: u32) -> SiteKey {
         // The sampler's classes, four to each doubling, with no branch.
         let size_class = (self.size as i64 as f32).to_bits() >> 21;
-        SiteKey(self.what, u64::from(context_number) << 32 | u64::from(call.wrapped.number << 16 | size_class))
+        SiteKey::new(self.what, u64::from(context_number) << 32 | u64::from(call.wrapped.number << 16 | size_class))
     }
 }
 
@@ -77,37 +64,25 @@ macro_rules! require {
     (let $pattern:pat = $value:expr) => {
         let $pattern = $value else { return cold_path() };
     };
-    ($($condition:expr),+) => {
-        $(if !$condition { return cold_path() })+
-    };
 }
 
 /// It records nothing of any other call, and does not run it.
-#[inline(never)]
-#[unsafe(link_section = ".text.hot")]
+#[inline(always)]
 pub fn launch(call: &Call<'_>, request: Request) {
     require!(let Some(mut thread) = Thread::enter());
     if !thread.lane.as_mut().is_some_and(|lane| lane.admits(request.stream)) {
         open_lane(&mut thread, request.stream);
     }
     require!(let Thread { lane: Some(lane), sites, .. } = &mut *thread);
-    let key = request.site(call, lane.context_number);
-    // These lines arrive while the clock is read.
-    sites.prefetch(key);
-    prepare_to_write(lane.stream());
-    lane.log.prefetch();
-    let at = lane.clock.now();
-    require!(let Some(&name) = call.wrapped.known_name.get());
-    require!(let Some(site) = sites.get(key));
-    require!(site.skips > 0);
-    site.skips -= 1;
+    require!(let Some(site) = sites.get(request.site(call, lane.context_number)));
+    require!(let Some(skips) = site.skips.checked_sub(1));
+    site.skips = skips;
 
+    let (known, size, at) = (site.call, request.size, lane.clock.now());
     let correlation = lane.correlations.id(lane::number_call());
-    let class = call.spec().class;
-    let bytes = select_unpredictable(class == CallClass::Launch, None, Some(request.size));
-    lane.log.enter(at, KnownCall { name, class, correlation, kernel: site.kernel, queue: lane.queue, bytes });
-    set_logged(true);
     lane.stream().enter(correlation);
+    lane.log.enter(KnownEntry { call: known, queue: lane.queue, size, correlation, at });
+    set_logged(true);
     if lane.stream().is_marker_due() {
         mark(lane);
     }
@@ -117,7 +92,7 @@ pub fn launch(call: &Call<'_>, request: Request) {
     if code != SUCCESS {
         return fail(correlation, code);
     }
-    lane.log.exit(lane.clock.now(), KnownReturn { correlation, work: request.work });
+    lane.log.exit(lane.clock.now(), correlation, move || known.work().expected(size));
 }
 
 #[cold]

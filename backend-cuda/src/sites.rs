@@ -2,20 +2,30 @@
 //!
 //! It is no `HashMap`, whose look-up reads two cache lines, one after the other. Neither would be in the cache.
 
-use gputrace_core::spool::Interned;
-use gputrace_process::cache::prepare_to_write;
+use gputrace_core::spool::KnownCall;
 
 const FIRST_PAIRS: usize = 64;
 const MAX_PAIRS: usize = 4096;
 
 /// No key is all zeros.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct SiteKey(pub u64, pub u64);
+pub struct SiteKey {
+    what: u64,
+    hash: u64,
+}
+
+impl SiteKey {
+    /// `how` is not zero. The hash can be undone, so it stands in for that.
+    #[inline(always)]
+    pub fn new(what: u64, how: u64) -> Self {
+        Self { what, hash: (what ^ how).wrapping_mul(0x9e37_79b9_7f4a_7c15) }
+    }
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct Site {
     key: SiteKey,
-    pub kernel: Interned,
+    pub call: KnownCall,
     /// The launch after so many is timed, with this weight.
     pub skips: u32,
     pub weight: u32,
@@ -38,13 +48,7 @@ impl Sites {
 
     #[inline(always)]
     fn home(&self, key: SiteKey) -> usize {
-        ((key.0 ^ key.1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 52) as usize & self.pairs.len().wrapping_sub(1)
-    }
-
-    /// Has the processor begin to fetch it.
-    #[inline(always)]
-    pub fn prefetch(&self, key: SiteKey) {
-        prepare_to_write(self.pairs.as_ptr().wrapping_add(self.home(key)));
+        (key.hash >> 52) as usize & self.pairs.len().wrapping_sub(1)
     }
 
     #[inline(always)]
@@ -52,7 +56,7 @@ impl Sites {
         let home = self.home(key);
         if let Some(Pair(pair)) = self.pairs.get(home) {
             // With no branch, which would be mispredicted.
-            let side = usize::from((pair[1].key.0 ^ key.0) | (pair[1].key.1 ^ key.1) == 0);
+            let side = usize::from(pair[1].key.hash == key.hash);
             if pair[side].key == key {
                 return Some(&mut self.pairs[home].0[side]);
             }
@@ -96,7 +100,7 @@ mod tests {
     #[test]
     fn a_loop_comes_to_find_each_of_its_sites_and_no_other() {
         let mut sites = Sites::new();
-        let key = |number: u32| SiteKey(u64::from(number / 3) << 8, u64::from(number % 3 + 1) << 32);
+        let key = |number: u32| SiteKey::new(u64::from(number / 3) << 8, u64::from(number % 3 + 1) << 32);
         let misses = [(); 4].map(|()| {
             let is_missed = |&number: &u32| match sites.get(key(number)) {
                 Some(site) => {
@@ -118,7 +122,7 @@ mod tests {
     #[test]
     fn it_does_not_grow_with_a_program_that_never_repeats_itself() {
         let mut sites = Sites::new();
-        assert!((1..100_000).all(|number| sites.insert(SiteKey(number, 1)).is_some()));
+        assert!((1..100_000).all(|number| sites.insert(SiteKey::new(number, 1)).is_some()));
         assert_eq!(sites.pairs.len(), MAX_PAIRS);
     }
 }

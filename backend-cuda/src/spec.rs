@@ -1,6 +1,7 @@
 //! What we know of each of the driver's functions that we stand in front of.
 
 use gputrace_core::CallClass;
+use gputrace_core::spool::KnownWork;
 use gputrace_cuda_driver::parameters::{self, Size, Stream};
 
 /// The list has been checked against the headers of this CUDA version.
@@ -63,6 +64,15 @@ pub enum Form {
 
 impl Form {
     pub const ALL: [Self; 4] = [Self::Kernel, Self::KernelWithConfig, Self::Memset, Self::Copy];
+
+    /// Of the calls that have a site.
+    pub fn work(self) -> KnownWork {
+        match self {
+            Self::Kernel | Self::KernelWithConfig => KnownWork::Kernel,
+            Self::Memset => KnownWork::Memset,
+            Self::Copy => KnownWork::CopyWithinGpu,
+        }
+    }
 
     fn of(name: &str) -> Option<Self> {
         match name {
@@ -172,9 +182,7 @@ impl Action {
     }
 }
 
-/// A launch reads only the first fields.
 #[derive(Clone, Copy, Debug)]
-#[repr(C)]
 pub struct Spec {
     pub action: Action,
     pub class: CallClass,

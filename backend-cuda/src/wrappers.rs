@@ -70,18 +70,19 @@ unsafe extern "C" fn hot<const FORM: usize, const INDEX: usize>(
 ) -> Status {
     let slot = &HOT_WRAPPED[FORM][INDEX];
     let form = Form::ALL[FORM];
-    let arguments = if form == Form::Kernel { [a, b, c, d, e, f, g, h, i, j, k] } else { [a, b, c, d, 0, 0, 0, 0, 0, 0, 0] };
+    let arguments = || if form == Form::Kernel { [a, b, c, d, e, f, g, h, i, j, k] } else { [a, b, c, d, 0, 0, 0, 0, 0, 0, 0] };
+    // This copy stays in registers, since nothing else sees it.
+    let own = arguments();
     // SAFETY: as in `called`.
-    let call = unsafe { Call::new(slot.0.get().unwrap_unchecked(), &arguments) };
+    let call = unsafe { Call::new(slot.0.get().unwrap_unchecked(), &own) };
     if let Some(request) = Request::of(&call, form) {
-        guest::entry((), || repeat::launch(&call, request));
+        guest::entry((), #[inline(always)] || repeat::launch(&call, request));
     }
-    if !call.has_run() {
+    call.status().unwrap_or_else(#[inline(always)] || {
         std::hint::cold_path();
         // SAFETY: as in `wrapper`.
-        return unsafe { called(slot, &arguments) };
-    }
-    call.run()
+        unsafe { called(slot, &arguments()) }
+    })
 }
 
 #[inline(never)]

@@ -2,6 +2,7 @@
 //! takes no lock here.
 
 use std::ffi::c_void;
+use std::hint::cold_path;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -20,6 +21,7 @@ use crate::subscription::{
 use crate::sys::{self, Cupti, Handle, ResourceData, StateData};
 
 /// CUPTI's clock callback takes no argument of ours, and a forked child must find nothing of its parent's.
+#[unsafe(link_section = ".data.hot")]
 static DISPATCHER: ProcessLocal<Dispatcher> = ProcessLocal::empty();
 
 /// These stay on at every level, because the stream cache and the graph sizes depend on them.
@@ -138,6 +140,20 @@ impl Dispatcher {
 
     #[inline(always)]
     fn call(&'static self, thread: &ThreadState, call: Call<'_>) {
+        let is_done = call.spec().is_plain_launch
+            && if call.is_entry() {
+                self.recorder.enter_launch(thread, call)
+            } else {
+                self.recorder.exit_launch(thread, call, &self.kinds)
+            };
+        if !is_done {
+            cold_path();
+            self.other_call(thread, call);
+        }
+    }
+
+    #[inline(never)]
+    fn other_call(&'static self, thread: &ThreadState, call: Call<'_>) {
         match call.spec().interest {
             None if call.spec().recorded => self.record(thread, call),
             None => {}
@@ -285,12 +301,14 @@ impl Dispatcher {
 }
 
 /// The function that we subscribe with.
+#[unsafe(link_section = ".text.hot")]
 pub unsafe extern "C" fn callback(_: Handle, domain: u32, id: u32, data: *const c_void) {
     // SAFETY: the arguments are CUPTI's.
     unsafe { if sharing::is_routed() { route(domain, id, data) } else { trace(domain, id, data) } }
 }
 
 /// Once the program's own profiler has subscribed too. It does not see the calls that we make.
+#[cold]
 #[inline(never)]
 unsafe fn route(domain: u32, id: u32, data: *const c_void) {
     if let Some(hub) = Hub::get()
@@ -301,15 +319,14 @@ unsafe fn route(domain: u32, id: u32, data: *const c_void) {
     }
 }
 
-#[inline(always)]
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
 unsafe fn trace(domain: u32, id: u32, data: *const c_void) {
     guest::entry((), || {
-        let Some(dispatcher) = Dispatcher::get() else { return };
-        if data.is_null() {
-            return;
-        }
+        let Some(dispatcher) = Dispatcher::get().filter(|_| !data.is_null()) else { return cold_path() };
         let thread = ThreadState::current();
         if !thread.begin_callback() {
+            cold_path();
             if domain == sys::DOMAIN_STATE {
                 // SAFETY: as below. CUPTI can fail in a call of our own too.
                 unsafe { dispatcher.cupti_failed(&*data.cast()) };
@@ -320,7 +337,10 @@ unsafe fn trace(domain: u32, id: u32, data: *const c_void) {
         unsafe {
             match dispatcher.calls.get(domain, id) {
                 Some(spec) => dispatcher.call(thread, Call::new(spec, &*data.cast())),
-                None => dispatcher.other_than_a_call(thread, domain, id, data),
+                None => {
+                    cold_path();
+                    dispatcher.other_than_a_call(thread, domain, id, data);
+                }
             }
         }
         thread.end_callback();
@@ -328,6 +348,7 @@ unsafe fn trace(domain: u32, id: u32, data: *const c_void) {
 }
 
 /// The clock that CUPTI stamps its records with. It runs inside launches, so it reads the copy that they read.
+#[unsafe(link_section = ".text.hot")]
 pub extern "C" fn timestamp() -> u64 {
     match Dispatcher::get() {
         Some(dispatcher) => dispatcher.recorder.now().0,

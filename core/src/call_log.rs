@@ -5,11 +5,9 @@
 
 use std::sync::Arc;
 
-use gputrace_process::cache::prepare_to_write;
-
 use crate::presence::Seated;
-use crate::spool::{KnownCall, KnownCalls, KnownReturn, Producer};
-use crate::{HostEvent, Presence, ThreadId, Timestamp};
+use crate::spool::{KnownCalls, KnownEntry, Producer};
+use crate::{CorrelationId, ExpectedOps, HostEvent, Presence, ThreadId, Timestamp};
 
 #[derive(Clone)]
 pub struct CallLog {
@@ -30,14 +28,13 @@ impl CallLog {
     /// For a thread that launches work.
     pub fn for_this_thread(&self) -> ThreadLog<'_> {
         let seated = self.presence.as_deref().and_then(Presence::seat_this_thread);
-        ThreadLog { thread: ThreadId::current(), calls: self.producer.known_calls(), seated }
+        ThreadLog { calls: self.producer.known_calls(ThreadId::current()), seated }
     }
 }
 
 /// One thread's way into a [`CallLog`], with all looked up beforehand. Only for calls that give a GPU work.
 #[derive(Clone, Copy)]
 pub struct ThreadLog<'a> {
-    thread: ThreadId,
     calls: KnownCalls<'a>,
     seated: Option<Seated<'a>>,
 }
@@ -48,26 +45,21 @@ impl ThreadLog<'_> {
         self.calls.is_of_this_process()
     }
 
-    /// A call is about to be entered.
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        prepare_to_write(self.seated.map_or(std::ptr::null(), |seated| seated.seat));
-    }
-
     /// Only if it [is of this process](Self::is_of_this_process).
     #[inline(always)]
-    pub fn enter(&self, at: Timestamp, call: KnownCall) {
+    pub fn enter(&self, entry: KnownEntry) {
+        self.calls.enter(entry);
         if let Some(seated) = &self.seated {
-            seated.enter(at);
+            seated.enter(entry.at);
         }
-        self.calls.enter(self.thread, at, call);
     }
 
+    /// See [`KnownCalls::exit`].
     #[inline(always)]
-    pub fn exit(&self, at: Timestamp, result: KnownReturn) {
+    pub fn exit(&self, at: Timestamp, correlation: CorrelationId, work: impl FnOnce() -> ExpectedOps) {
+        self.calls.exit(at, correlation, work);
         if let Some(seated) = &self.seated {
             seated.exit(at);
         }
-        self.calls.exit(self.thread, at, result);
     }
 }

@@ -11,7 +11,7 @@ const SEATS: usize = 256;
 /// A thread's seat is one of this many, from the one that its id points to.
 const PROBES: usize = 16;
 const FREE: u32 = 0;
-const IN_CALL: u64 = 1 << 63;
+const IN_CALL: u64 = 1;
 
 pub struct Presence {
     seats: [Seat; SEATS],
@@ -29,7 +29,7 @@ pub struct Seat {
     thread: AtomicU32,
     /// Set by the sampler, to have the thread's next move noted in `moved_at`.
     is_watched: AtomicBool,
-    /// The time of its last move, with [`IN_CALL`]. Zero until the seat is ready.
+    /// Twice the time of its last move, with [`IN_CALL`]. Zero until the seat is ready.
     last_move: AtomicU64,
     moved_at: AtomicU64,
     pthread: AtomicUsize,
@@ -71,7 +71,7 @@ impl Presence {
         if class != CallClass::Other
             && let Some(seat) = self.seat(thread, class.enqueues())
         {
-            self.note(seat, at.0 | IN_CALL);
+            self.note(seat, at, IN_CALL);
         }
     }
 
@@ -80,7 +80,7 @@ impl Presence {
         if let Some(seat) = self.seat(thread, false)
             && seat.last_move.load(Relaxed) & IN_CALL != 0
         {
-            self.note(seat, at.0);
+            self.note(seat, at, 0);
         }
     }
 
@@ -122,11 +122,11 @@ impl Presence {
     }
 
     #[inline(always)]
-    fn note(&self, seat: &Seat, last_move: u64) {
+    fn note(&self, seat: &Seat, at: Timestamp, in_call: u64) {
         if seat.is_watched.load(Relaxed) {
-            self.tell_sampler(seat, Timestamp(last_move & !IN_CALL));
+            self.tell_sampler(seat, at);
         }
-        seat.last_move.store(last_move, Release);
+        seat.last_move.store(at.0 << 1 | in_call, Release);
     }
 
     #[cold]
@@ -171,19 +171,19 @@ impl Presence {
 /// A thread's seat, which is its own for life.
 #[derive(Clone, Copy)]
 pub(crate) struct Seated<'a> {
-    pub seat: &'a Seat,
+    seat: &'a Seat,
     presence: &'a Presence,
 }
 
 impl Seated<'_> {
     #[inline(always)]
     pub fn enter(&self, at: Timestamp) {
-        self.presence.note(self.seat, at.0 | IN_CALL);
+        self.presence.note(self.seat, at, IN_CALL);
     }
 
     #[inline(always)]
     pub fn exit(&self, at: Timestamp) {
-        self.presence.note(self.seat, at.0);
+        self.presence.note(self.seat, at, 0);
     }
 }
 
@@ -191,7 +191,7 @@ impl Seat {
     pub fn last_move(&self) -> Option<Move> {
         match self.last_move.load(Acquire) {
             0 => None,
-            word => Some(Move { at: Timestamp(word & !IN_CALL), is_in_call: word & IN_CALL != 0 }),
+            word => Some(Move { at: Timestamp(word >> 1), is_in_call: word & IN_CALL != 0 }),
         }
     }
 

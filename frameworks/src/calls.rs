@@ -4,10 +4,16 @@ use gputrace_core::{ApiCall, ApiReturn, CallLog, HostEvent, Sinks, ThreadId, Tim
 
 use crate::{nccl, xla};
 
+/// Whether one has something to say of the calling thread's next call.
+#[inline(always)]
+pub fn needs_hooks() -> bool {
+    nccl::is_launching() || xla::is_used()
+}
+
 /// `None` if the calling thread's next call has to go through the hooks.
 #[inline(always)]
 pub fn plain_log(sinks: &Sinks) -> Option<&CallLog> {
-    if nccl::is_launching() || xla::is_used() {
+    if needs_hooks() {
         std::hint::cold_path();
         return None;
     }

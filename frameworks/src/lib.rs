@@ -6,5 +6,5 @@ mod origins;
 pub mod torch;
 pub mod xla;
 
-pub use calls::{enter_call, exit_call, plain_log};
+pub use calls::{enter_call, exit_call, needs_hooks, plain_log};
 pub use origins::{describe_origins, describes_nodes};

@@ -14,6 +14,8 @@ const MAX_KNOWN: usize = 1 << 16;
 const MAX_DEPTH: usize = 256;
 
 /// So that other programs' launches do not look at their threads.
+#[allow(unsafe_code, reason = "the section only places it")]
+#[unsafe(link_section = ".data.hot")]
 static IS_USED: AtomicBool = AtomicBool::new(false);
 
 thread_local!(static THREAD: RefCell<Thread> = RefCell::default());

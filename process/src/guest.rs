@@ -52,7 +52,7 @@ pub fn gettid() -> u32 {
 }
 
 /// Runs the body of a function that C calls. After a panic, this and every later entry return `fallback`.
-#[inline]
+#[inline(always)]
 pub fn entry<T>(fallback: T, body: impl FnOnce() -> T) -> T {
     if panicked() {
         std::hint::cold_path();

@@ -15,6 +15,7 @@ const DOMAINS: u32 = 8;
 const IDS: u32 = 2048;
 
 /// A profiler has subscribed at some time.
+#[unsafe(link_section = ".data.hot")]
 static IS_ROUTED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {

@@ -65,7 +65,7 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub fn function(self) -> Option<(u64, *const c_char)> {
         // SAFETY: see the struct.
-        Some((unsafe { self.parameter(self.spec.function?.0) }?, self.data.symbol_name))
+        Some((unsafe { self.parameter(self.spec.function?.into()) }?, self.data.symbol_name))
     }
 
     /// Still mangled. Empty unless it is a launch.

@@ -78,24 +78,28 @@ impl Interest {
     }
 }
 
-/// The facts about one function. They do not change once callbacks are on.
+/// The facts about one function. They do not change once callbacks are on. A launch reads only the first 64 bytes.
 #[derive(Debug)]
+#[repr(C)]
 pub struct CallSpec {
-    /// Without its version and its stream suffix.
-    pub name: &'static str,
-    /// The same, in the form that is cheapest to record.
-    pub(super) name_to_record: &'static [u8],
+    /// It launches one kernel, and is only recorded.
+    pub is_plain_launch: bool,
+    pub per_thread_stream: bool,
+    pub(super) returns_status: bool,
     pub class: CallClass,
     pub layer: Layer,
     pub recorded: bool,
-    pub interest: Option<Interest>,
     pub is_for_counters: bool,
-    pub per_thread_stream: bool,
     pub launches_one_kernel: bool,
-    pub(super) returns_status: bool,
-    pub(super) size: Size,
+    /// The word of its parameters that has the kernel's handle.
+    pub(super) function: Option<u8>,
+    pub interest: Option<Interest>,
+    /// Its name, in the form that is cheapest to record.
+    pub(super) name_to_record: &'static [u8],
     pub(super) stream: Stream,
-    pub(super) function: Option<Param>,
+    /// Without its version and its stream suffix.
+    pub name: &'static str,
+    pub(super) size: Size,
 }
 
 impl CallSpec {
@@ -106,20 +110,24 @@ impl CallSpec {
         let name: &'static str = name.to_owned().leak();
         let class = CallClass::of(name);
         let (size, stream) = parameters::size_and_stream(&versioned);
+        let recorded = config.calls.selects(name, class, layer);
+        let interest = Interest::of(name, &versioned).filter(|interest| interest.matters_to(config));
+        let function = parameters::function(&versioned).map(|Param(word, _)| word as u8);
         Self {
+            is_plain_launch: function.is_some() && recorded && interest.is_none(),
             name,
             name_to_record: name.as_bytes(),
             class,
             layer,
-            recorded: config.calls.selects(name, class, layer),
-            interest: Interest::of(name, &versioned).filter(|interest| interest.matters_to(config)),
+            recorded,
+            interest,
             is_for_counters: false,
             per_thread_stream: versioned.len() != full_name.len(),
             launches_one_kernel: class == CallClass::Launch && !name.ends_with("MultiDevice"),
             returns_status: !matches!(name, "cudaGetErrorString" | "cudaGetErrorName" | "cudaCreateChannelDesc"),
             size,
             stream,
-            function: parameters::function(&versioned),
+            function,
         }
     }
 }
@@ -155,6 +163,7 @@ impl CallTable {
         for spec in self.specs_mut() {
             if is_wanted(spec) {
                 spec.is_for_counters = true;
+                spec.is_plain_launch = false;
                 spec.interest.get_or_insert(Interest::Counters);
             }
         }

@@ -6,7 +6,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use gputrace_core::Collector;
+use gputrace_core::spool::{KnownCall, KnownWork};
+use gputrace_core::{CallLog, Sinks};
 use gputrace_process::cache::prepare_to_read;
 use gputrace_process::guest::c_bytes;
 
@@ -15,18 +16,27 @@ use super::slots::first_slot;
 const SLOTS: usize = 4096;
 const PROBES: usize = 4;
 
-/// A function's handle, and the address of its name.
-type Key = (u64, usize);
+/// A function's handle, the address of its name, and that of the name of the call that launches it.
+type Key = (u64, usize, usize);
+
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub kernel: &'a [u8],
+    /// `None` if such a launch cannot take the short way into the spool.
+    pub known: Option<KnownCall>,
+}
 
 #[derive(Default)]
 #[repr(align(64))]
 struct Slot {
     is_claimed: AtomicBool,
-    /// The name is `None` if the collector had no room for it.
-    kernel: OnceLock<(Key, Option<&'static [u8]>)>,
+    /// `None` if the collector had no room for the name.
+    kernel: OnceLock<(Key, Option<Names<'static>>)>,
     /// When the key was last seen to mean this name.
     epoch: AtomicU32,
 }
+
+const _: () = assert!(size_of::<Slot>() == 64);
 
 pub struct KernelNames {
     slots: Box<[Slot]>,
@@ -53,44 +63,47 @@ impl KernelNames {
     /// # Safety
     /// `symbol` is null, or the terminated name of `function`, which outlives `'a`.
     #[inline(always)]
-    pub unsafe fn get<'a>(&self, function: u64, symbol: *const c_char, collector: &'static dyn Collector) -> &'a [u8] {
-        let key = (function, symbol.addr());
+    pub unsafe fn get<'a>(
+        &self,
+        function: u64,
+        symbol: *const c_char,
+        call: &'static [u8],
+        sinks: &'static Sinks,
+    ) -> Names<'a> {
+        let key = (function, symbol.addr(), call.as_ptr().addr());
         let epoch = self.epoch.load(Relaxed);
-        let first = first_slot(function, SLOTS);
-        let slot = &self.slots[first];
+        let slot = &self.slots[first_slot(function, SLOTS)];
         match slot.kernel.get() {
-            Some(&(known, Some(name))) if known == key && slot.epoch.load(Relaxed) == epoch => name,
+            Some(&(found, Some(names))) if found == key && slot.epoch.load(Relaxed) == epoch => names,
             // SAFETY: by the caller's promise.
-            _ => self.search(first, key, epoch, unsafe { c_bytes(symbol) }, collector),
+            _ => self.search(&{ key }, epoch, unsafe { c_bytes(symbol) }, call, sinks),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn search<'a>(
-        &self,
-        first: usize,
-        key: Key,
-        epoch: u32,
-        name: &'a [u8],
-        collector: &'static dyn Collector,
-    ) -> &'a [u8] {
+    fn search<'a>(&self, &key: &Key, epoch: u32, name: &'a [u8], call: &[u8], sinks: &'static Sinks) -> Names<'a> {
+        let first = first_slot(key.0, SLOTS);
         for index in first..first + PROBES {
             let slot = &self.slots[index % SLOTS];
             if !slot.is_claimed.load(Relaxed) && !slot.is_claimed.swap(true, Relaxed) {
-                let _ = slot.kernel.set((key, collector.intern(name)));
+                let names = sinks.collector.intern(name).map(|kernel| {
+                    let known = |log: &CallLog| log.producer.known_call(KnownWork::TimedKernel, call, kernel);
+                    Names { kernel, known: sinks.plain_log.as_ref().and_then(known) }
+                });
+                let _ = slot.kernel.set((key, names));
             }
             match slot.kernel.get() {
-                Some(&(known, None)) if known == key => break,
-                Some(&(known, Some(kept))) if known == key && kept == name => {
+                Some(&(found, None)) if found == key => break,
+                Some(&(found, Some(names))) if found == key && names.kernel == name => {
                     if slot.epoch.load(Relaxed) != epoch {
                         slot.epoch.store(epoch, Relaxed);
                     }
-                    return kept;
+                    return names;
                 }
                 _ => {}
             }
         }
-        name
+        Names { kernel: name, known: None }
     }
 }

@@ -1,17 +1,21 @@
 //! Puts the program's driver and runtime calls in the trace. This is the hot path: it shares no lock.
 
+use std::hint::cold_path;
+
+use gputrace_core::spool::KnownEntry;
 use gputrace_core::{
-    ApiCall, ApiReturn, ApiStatus, CallClass, Control, CorrelationId, ExpectedOps, IdWidener, Queue, Sinks, ThreadId,
-    Timestamp,
+    ActivityKind, ApiCall, ApiReturn, ApiStatus, CallClass, Control, CorrelationId, ExpectedOps, IdWidener, Queue,
+    Sinks, ThreadId, Timestamp,
 };
 use gputrace_cuda_driver::driver::Driver;
 use gputrace_cuda_driver::errors;
-use gputrace_frameworks::{enter_call, exit_call};
+use gputrace_frameworks::{enter_call, exit_call, needs_hooks};
 
 use super::call::Call;
 use super::kernel_names::KernelNames;
 use super::streams::Streams;
 use super::thread::ThreadState;
+use crate::activity::Kinds;
 use crate::sys::{self, Cupti};
 
 pub struct CallRecorder {
@@ -64,28 +68,67 @@ impl CallRecorder {
         self.sinks.control(Control::StaleNames(self.now()));
     }
 
+    /// The short way, for a launch of one kernel. False if it has recorded nothing.
     #[inline(always)]
-    pub fn enter(&'static self, thread: &ThreadState, call: Call<'_>) {
-        let spec = call.spec();
-        thread.set_captured(false);
-        if thread.is_first_call()
-            && let Some(log) = &self.sinks.plain_log
-        {
-            log.producer.keep_chunks_for_life();
-        }
-        let function = call.function();
-        if let Some((function, _)) = function {
-            self.kernel_names.prefetch(function);
-        }
+    pub fn enter_launch(&'static self, thread: &ThreadState, call: Call<'_>) -> bool {
+        let Some((function, symbol)) = call.function() else { return false };
+        self.kernel_names.prefetch(function);
         // The name arrives meanwhile.
         let at = self.now();
+        // SAFETY: the symbol is the function's name, and lasts for the callback.
+        let names = unsafe { self.kernel_names.get(function, symbol, call.spec().name_to_record, &self.sinks) };
+        if let Some(known) = names.known
+            && let Some(queue) = self.streams.queue_of(call, thread.streams())
+            && !needs_hooks()
+            && let Some(log) = thread.log()
+        {
+            thread.set_captured(false);
+            log.enter(KnownEntry { call: known, queue, size: 0, correlation: self.correlation_of(call), at });
+            return true;
+        }
+        cold_path();
+        false
+    }
+
+    /// The same for its exit.
+    #[inline(always)]
+    pub fn exit_launch(&self, thread: &ThreadState, call: Call<'_>, kinds: &Kinds) -> bool {
+        if !call.succeeded() || thread.is_captured() || !kinds.is_on(ActivityKind::Kernel) {
+            cold_path();
+            return false;
+        }
+        let at = self.now();
+        let Some(log) = thread.log() else {
+            cold_path();
+            return false;
+        };
+        thread.set_enqueued_by_driver(call.correlation());
+        log.exit(at, self.correlation_of(call), || ExpectedOps::Exactly(1));
+        true
+    }
+
+    pub fn enter(&'static self, thread: &ThreadState, call: Call<'_>) {
+        let at = self.now();
+        let spec = call.spec();
+        thread.set_captured(false);
+        let function = call.function();
+        if let Some(log) = &self.sinks.plain_log {
+            if thread.is_first_call() {
+                log.producer.keep_chunks_for_life();
+            }
+            if function.is_some() {
+                thread.open_log(log);
+            }
+        }
         let entry = ApiCall {
             name: spec.name_to_record,
             class: spec.class,
             correlation: self.correlation_of(call),
             kernel: match function {
                 // SAFETY: the symbol is the function's name, and lasts for the callback.
-                Some((function, symbol)) => unsafe { self.kernel_names.get(function, symbol, &*self.sinks.collector) },
+                Some((function, symbol)) => unsafe {
+                    self.kernel_names.get(function, symbol, spec.name_to_record, &self.sinks).kernel
+                },
                 None => call.kernel_name(),
             },
             queue: self.streams.queue_of(call, thread.streams()),

@@ -1,12 +1,13 @@
 //! What each of the program's threads remembers between callbacks. It is one thread-local, because in a shared
 //! library each look-up is a function call.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
-use gputrace_core::ExpectedOps;
+use gputrace_core::{CallLog, ExpectedOps, ThreadLog};
 
 use super::streams::StreamCache;
 
+#[repr(C, align(64))]
 pub struct ThreadState {
     /// Set while we call the driver ourselves, or may.
     ignores_callbacks: Cell<bool>,
@@ -16,6 +17,8 @@ pub struct ThreadState {
     has_called: Cell<bool>,
     /// The last recorded driver call that could enqueue. A runtime call around it has the same correlation.
     enqueued_by_driver: Cell<Option<u32>>,
+    /// From its first launch on.
+    log: OnceCell<ThreadLog<'static>>,
     /// What the graph launch that is returning leaves to come.
     ops_of_graph: Cell<ExpectedOps>,
     streams: StreamCache,
@@ -28,6 +31,7 @@ thread_local! {
             captured: Cell::new(false),
             has_called: Cell::new(false),
             enqueued_by_driver: Cell::new(None),
+            log: OnceCell::new(),
             ops_of_graph: Cell::new(ExpectedOps::NONE),
             streams: StreamCache::new(),
         }
@@ -79,6 +83,16 @@ impl ThreadState {
     #[inline(always)]
     pub(super) fn was_enqueued_by_driver(&self, correlation: u32) -> bool {
         self.enqueued_by_driver.get() == Some(correlation)
+    }
+
+    /// A forked child finds none.
+    #[inline(always)]
+    pub(super) fn log(&self) -> Option<&ThreadLog<'static>> {
+        self.log.get().filter(|log| log.is_of_this_process())
+    }
+
+    pub(super) fn open_log(&self, log: &'static CallLog) {
+        self.log.get_or_init(|| log.for_this_thread());
     }
 
     pub(super) fn set_ops_of_graph(&self, ops: ExpectedOps) {

@@ -111,6 +111,7 @@ impl IdWidener {
         let distance = id.wrapping_sub(reference as u32) as i32;
         let wide = reference.checked_add_signed(distance.into()).unwrap_or(id.into());
         if wide >= reference + Self::STRIDE {
+            std::hint::cold_path();
             self.reference.fetch_max(wide, Relaxed);
         }
         self.space.id(wide)

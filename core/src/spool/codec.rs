@@ -4,12 +4,9 @@
 //! the strings that it uses, and nothing grows when every range has a new name. Only a text that was put in the
 //! string table is its offset there.
 
-use super::known_call::{Interned, KnownCall, KnownReturn};
 use super::packed_work::PackedWork;
 use super::string_table::StringTable;
-use crate::{
-    ApiStatus, ArgsOf, CallClass, CorrelationId, HostEvent, Label, MAX_TEXT_BYTES, Payload, Queue, ThreadId, Timestamp,
-};
+use crate::{ApiStatus, ArgsOf, HostEvent, Label, MAX_TEXT_BYTES, Payload, Queue, ThreadId, Timestamp};
 
 pub const ENTER: u8 = 1;
 pub const EXIT: u8 = 2;
@@ -29,6 +26,9 @@ pub const GRAPH: u8 = 15;
 pub const CALL_ARGS: u8 = 16;
 pub const RANGE_ARGS: u8 = 17;
 pub const MARK_ARGS: u8 = 18;
+/// These two are laid out in `known_call`.
+pub const KNOWN_ENTER: u8 = 19;
+pub const KNOWN_RETURN: u8 = 20;
 
 pub const HAS_ARGS: u8 = 4;
 /// A bit of a text's length.
@@ -76,12 +76,20 @@ impl Encoder<'_> {
         }
         match event {
             HostEvent::Enter(call) => {
-                self.entry(thread, at, call.class, call.correlation, call.queue, call.bytes)?;
+                self.head(ENTER, thread, at, call.correlation.0)?;
+                let Queue { device, stream } = call.queue.unwrap_or(Queue { device: 0, stream: NO_STREAM });
+                self.put([call.class as u8])?;
+                self.put(device.to_ne_bytes())?;
+                self.put(stream.to_ne_bytes())?;
+                self.put(call.bytes.unwrap_or(NO_BYTES).to_ne_bytes())?;
                 self.name(call.name)?;
                 self.name(call.kernel)
             }
             HostEvent::Exit(result) => {
-                self.exit(thread, at, result.correlation, result.work.into())?;
+                self.head(EXIT, thread, at, result.correlation.0)?;
+                let work = PackedWork::from(result.work);
+                self.put(work.number.to_ne_bytes())?;
+                self.put([work.kind])?;
                 let (status, error) = match result.status {
                     ApiStatus::Success => return self.put([0]),
                     ApiStatus::Failed(error) => (1, error),
@@ -140,46 +148,6 @@ impl Encoder<'_> {
         }
     }
 
-    /// The record of [`HostEvent::Enter`].
-    #[inline(always)]
-    pub fn known_call(&mut self, thread: ThreadId, at: Timestamp, call: KnownCall) -> Option<()> {
-        self.entry(thread, at, call.class, call.correlation, Some(call.queue), call.bytes)?;
-        self.interned(call.name)?;
-        self.interned(call.kernel)
-    }
-
-    /// That of [`HostEvent::Exit`].
-    #[inline(always)]
-    pub fn known_return(&mut self, thread: ThreadId, at: Timestamp, result: KnownReturn) -> Option<()> {
-        self.exit(thread, at, result.correlation, result.work)?;
-        self.put([0])
-    }
-
-    #[inline(always)]
-    fn exit(&mut self, thread: ThreadId, at: Timestamp, correlation: CorrelationId, work: PackedWork) -> Option<()> {
-        self.head(EXIT, thread, at, correlation.0)?;
-        self.put(work.number.to_ne_bytes())?;
-        self.put([work.kind])
-    }
-
-    #[inline(always)]
-    fn entry(
-        &mut self,
-        thread: ThreadId,
-        at: Timestamp,
-        class: CallClass,
-        correlation: CorrelationId,
-        queue: Option<Queue>,
-        bytes: Option<u64>,
-    ) -> Option<()> {
-        self.head(ENTER, thread, at, correlation.0)?;
-        let Queue { device, stream } = queue.unwrap_or(Queue { device: 0, stream: NO_STREAM });
-        self.put([class as u8])?;
-        self.put(device.to_ne_bytes())?;
-        self.put(stream.to_ne_bytes())?;
-        self.put(bytes.unwrap_or(NO_BYTES).to_ne_bytes())
-    }
-
     pub fn gap(&mut self, thread: ThreadId) -> Option<()> {
         self.put([GAP])?;
         self.put(thread.0.to_ne_bytes())
@@ -222,25 +190,25 @@ impl Encoder<'_> {
     /// A text that is usually interned.
     #[inline(always)]
     fn name(&mut self, name: &[u8]) -> Option<()> {
-        if let Some(interned) = self.strings.place_of(name) {
-            return self.interned(interned);
+        if let Some(offset) = self.strings.offset_of(name) {
+            return self.interned(offset, name.len());
         }
         std::hint::cold_path();
         self.text(name)
     }
 
     #[inline(always)]
-    fn interned(&mut self, text: Interned) -> Option<()> {
-        let (len, place) = self.reserve::<8>()?.split_at_mut(4);
-        len.copy_from_slice(&(text.len | INTERNED).to_ne_bytes());
-        place.copy_from_slice(&text.offset.to_ne_bytes());
+    fn interned(&mut self, offset: usize, len: usize) -> Option<()> {
+        let (first, second) = self.reserve::<8>()?.split_at_mut(4);
+        first.copy_from_slice(&(len as u32 | INTERNED).to_ne_bytes());
+        second.copy_from_slice(&(offset as u32).to_ne_bytes());
         Some(())
     }
 
     #[inline(always)]
     fn text(&mut self, text: &[u8]) -> Option<()> {
-        if let Some(interned) = self.strings.place_of(text) {
-            return self.interned(interned);
+        if let Some(offset) = self.strings.offset_of(text) {
+            return self.interned(offset, text.len());
         }
         let text = &text[..text.len().min(MAX_TEXT_BYTES + 1)];
         self.put((text.len() as u32).to_ne_bytes())?;

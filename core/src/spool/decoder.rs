@@ -1,6 +1,7 @@
 //! Reads back the records that `codec` writes.
 
 use super::codec::*;
+use super::known_call::{EntryWords, KnownEntry};
 use super::packed_work::PackedWork;
 use super::string_table::StringTable;
 use crate::{
@@ -46,6 +47,11 @@ impl<'a> Decoder<'a> {
     /// `None` if the bytes are no record.
     #[inline(always)]
     pub fn record(&mut self) -> Option<Record<'a>> {
+        match *self.rest.first()? {
+            KNOWN_ENTER => return self.known_entry(),
+            KNOWN_RETURN => return self.known_return(),
+            _ => {}
+        }
         let tag = self.u8()?;
         let thread = ThreadId(self.u32()?);
         match tag {
@@ -92,6 +98,20 @@ impl<'a> Decoder<'a> {
             _ => return None,
         };
         Some(Record::Event(thread, at, event))
+    }
+
+    #[inline]
+    fn known_entry(&mut self) -> Option<Record<'a>> {
+        let (thread, entry) = KnownEntry::decode(self.rest.split_off(..size_of::<EntryWords>())?)?;
+        Some(Record::Event(thread, entry.at, HostEvent::Enter(entry.api_call(self.strings)?)))
+    }
+
+    #[inline]
+    fn known_return(&mut self) -> Option<Record<'a>> {
+        let entry_at = (self.chunk.len() - self.rest.len()).checked_sub(size_of::<EntryWords>())?;
+        let (thread, entry) = KnownEntry::decode(&self.chunk[entry_at..])?;
+        let (at, result) = entry.decode_return(self.take()?);
+        Some(Record::Event(thread, at, HostEvent::Exit(result)))
     }
 
     fn label(&mut self) -> Option<Label<'a>> {

@@ -25,8 +25,7 @@ mod loom_tests;
 mod tests;
 
 pub use control_block::{ControlBlock, Edge, Order, WriterStatus};
-pub use known_call::{Interned, KnownCall, KnownReturn};
-pub use packed_work::PackedWork;
+pub use known_call::{KnownCall, KnownEntry, KnownWork};
 pub use producer::{KnownCalls, Producer};
 pub use reader::{Reader, Spooled};
 pub use region::Spool;

@@ -12,8 +12,8 @@ const UNSAMPLED_REPLAY: u8 = 6;
 
 #[derive(Clone, Copy)]
 pub struct PackedWork {
-    pub(super) number: u32,
-    pub(super) kind: u8,
+    pub number: u32,
+    pub kind: u8,
 }
 
 impl From<ExpectedOps> for PackedWork {
@@ -35,7 +35,7 @@ impl From<ExpectedOps> for PackedWork {
 
 impl PackedWork {
     #[inline(always)]
-    pub(super) fn unpack(self) -> Option<ExpectedOps> {
+    pub fn unpack(self) -> Option<ExpectedOps> {
         let Self { number, kind } = self;
         Some(ExpectedOps::Unsampled(match kind {
             EXACTLY => return Some(ExpectedOps::Exactly(number)),

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::codec::{Encoder, MAX_FIXED_BYTES, MAX_RECORD_BYTES, TextHints};
-use super::cursor::{Cursor, Kept, PREFETCH_BYTES, append_to_kept_chunk, cursor};
+use super::cursor::{Cursor, Kept, NO_CALL, PREFETCH_BYTES, append_entry, append_return, cursor};
 use super::protocol::Lease;
-use super::{CHUNK_BYTES, CHUNKS, Interned, KnownCall, KnownReturn, Spool};
-use crate::{ApiCall, ApiReturn, ApiStatus, ExpectedOps, HostEvent, ThreadId, Timestamp};
+use super::{CHUNK_BYTES, CHUNKS, KnownCall, KnownEntry, KnownWork, Spool};
+use crate::{ApiReturn, ApiStatus, CorrelationId, ExpectedOps, HostEvent, ThreadId, Timestamp};
 use gputrace_process::cache::prepare_to_write;
 use gputrace_process::guest;
 
@@ -82,9 +82,9 @@ impl Producer {
         if self.generation == guest::generation() { self.spool.strings().add(text) } else { None }
     }
 
-    /// Where a text stands that came from [`Self::intern`], or is empty.
-    pub fn place_of(&self, text: &[u8]) -> Option<Interned> {
-        if text.is_empty() { Some(Interned::default()) } else { self.spool.strings().place_of(text) }
+    /// `None` unless each text came from [`Self::intern`], or is empty.
+    pub fn known_call(&self, work: KnownWork, name: &[u8], kernel: &[u8]) -> Option<KnownCall> {
+        KnownCall::new(self.spool.strings(), work, name, kernel)
     }
 
     /// Has the calling thread keep its chunks until it ends, if not too many do.
@@ -120,26 +120,8 @@ impl Producer {
         });
     }
 
-    pub fn known_calls(&self) -> KnownCalls<'_> {
-        KnownCalls { id: self.id, generation: self.generation, producer: self }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn append_known_call_anywhere(&self, thread: ThreadId, at: Timestamp, call: &KnownCall) {
-        let text =
-            |text: Interned| self.spool.strings().get(text.offset as usize, text.len as usize).unwrap_or_default();
-        let &KnownCall { name, class, correlation, kernel, queue, bytes } = call;
-        let call = ApiCall { name: text(name), class, correlation, kernel: text(kernel), queue: Some(queue), bytes };
-        self.append_anywhere(thread, at, &HostEvent::Enter(call));
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn append_known_return_anywhere(&self, thread: ThreadId, at: Timestamp, result: KnownReturn) {
-        let work = result.work.unpack().unwrap_or(ExpectedOps::NONE);
-        let result = ApiReturn { correlation: result.correlation, status: ApiStatus::Success, work };
-        self.append(thread, at, &HostEvent::Exit(result));
+    pub fn known_calls(&self, thread: ThreadId) -> KnownCalls<'_> {
+        KnownCalls { id: self.id, generation: self.generation, thread, producer: self }
     }
 
     /// The usual case. Inlined into each hook, it keeps only the code for that hook's kind of event,
@@ -150,7 +132,7 @@ impl Producer {
             cold_path();
             return None;
         };
-        let Cursor { producer, lease: Some(held), dropped_last: false, keeps, hints, .. } = &mut *cursor else {
+        let Cursor { kept, producer, lease: Some(held), dropped_last: false, keeps, hints, .. } = &mut *cursor else {
             cold_path();
             return None;
         };
@@ -166,6 +148,7 @@ impl Producer {
         let added = written.map_or(0, |()| encoder.used);
         lease.used += added;
         held.used = lease.used;
+        kept.open_call = NO_CALL;
         self.commit(lease, *keeps);
         // With no branch for a short record, since one that hangs on its place in the line is often mispredicted.
         prepare_to_write(ahead.wrapping_add(added));
@@ -206,7 +189,7 @@ impl Producer {
         let result = body(&mut cursor);
         if let Some(lease) = cursor.lease.filter(|_| cursor.keeps && !cursor.dropped_last) {
             let (chunk, slot) = (self.spool.chunk(lease.index).cast(), self.spool.states().kept_slot(lease));
-            cursor.kept = Kept { producer: self.id, chunk, slot };
+            cursor.kept = Kept { producer: self.id, chunk, slot, open_call: NO_CALL };
         }
         Some(result)
     }
@@ -294,11 +277,13 @@ impl Producer {
     }
 }
 
-/// Appends as [`Producer::append`] does. If the thread keeps its chunks, it does not even read the producer.
+/// Appends for one thread as [`Producer::append`] does. If that keeps its chunks, it does not even read the producer.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct KnownCalls<'a> {
     id: u64,
     generation: u32,
+    thread: ThreadId,
     producer: &'a Producer,
 }
 
@@ -310,34 +295,34 @@ impl KnownCalls<'_> {
 
     /// Only if it [is of this process](Self::is_of_this_process).
     #[inline(always)]
-    pub fn enter(&self, thread: ThreadId, at: Timestamp, call: KnownCall) {
-        let appended = self.append_to_kept_chunk(
-            #[inline(always)]
-            |encoder| encoder.known_call(thread, at, call),
-        );
-        if appended.is_none() {
-            self.producer.append_known_call_anywhere(thread, at, &{ call });
-        }
-    }
-
-    /// A signal's handler may have forked during the call.
-    #[inline(always)]
-    pub fn exit(&self, thread: ThreadId, at: Timestamp, result: KnownReturn) {
-        if !self.is_of_this_process() {
-            return cold_path();
-        }
-        let appended = self.append_to_kept_chunk(
-            #[inline(always)]
-            |encoder| encoder.known_return(thread, at, result),
-        );
-        if appended.is_none() {
-            self.producer.append_known_return_anywhere(thread, at, result);
-        }
-    }
-
-    #[inline(always)]
-    fn append_to_kept_chunk(&self, encode: impl FnOnce(&mut Encoder<'_>) -> Option<()>) -> Option<()> {
+    pub fn enter(&self, entry: KnownEntry) {
         // SAFETY: the producer is borrowed.
-        unsafe { append_to_kept_chunk(self.id, self.producer.spool.strings(), encode) }
+        if !unsafe { append_entry(self.id, self.thread, entry) } {
+            self.enter_anywhere(&{ entry });
+        }
+    }
+
+    /// For a call that has succeeded. If it was entered as a known one, `work` gives that one's.
+    #[inline(always)]
+    pub fn exit(&self, at: Timestamp, correlation: CorrelationId, work: impl FnOnce() -> ExpectedOps) {
+        // SAFETY: the producer is borrowed. A signal's handler may have forked during the call.
+        if !self.is_of_this_process() || !unsafe { append_return(self.id, correlation, at) } {
+            self.exit_anywhere(at, correlation, work);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn enter_anywhere(&self, entry: &KnownEntry) {
+        if let Some(call) = entry.api_call(self.producer.spool.strings()) {
+            self.producer.append_anywhere(self.thread, entry.at, &HostEvent::Enter(call));
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn exit_anywhere(&self, at: Timestamp, correlation: CorrelationId, work: impl FnOnce() -> ExpectedOps) {
+        let result = ApiReturn { correlation, status: ApiStatus::Success, work: work() };
+        self.producer.append(self.thread, at, &HostEvent::Exit(result));
     }
 }

@@ -17,7 +17,7 @@ use super::string_table::{self, StringTable};
 use super::{CHUNK_BYTES, CHUNKS, ControlBlock, GAP_NOTES};
 
 /// "gtspool" and the version of the format.
-const MAGIC: u64 = u64::from_le_bytes(*b"gtspool5");
+const MAGIC: u64 = u64::from_le_bytes(*b"gtspool6");
 
 /// All zeros is an empty spool.
 #[repr(C)]

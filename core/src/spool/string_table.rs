@@ -4,11 +4,9 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::Interned;
-
 /// Room for the kernels of a large model. Further texts go into the chunks, as any other does.
 pub const TABLE_BYTES: usize = 512 << 10;
-const LONGEST_TEXT_BYTES: usize = TABLE_BYTES / 32;
+pub const LONGEST_TEXT_BYTES: usize = TABLE_BYTES / 32;
 
 /// All zeros is an empty one.
 #[repr(C, align(128))]
@@ -43,9 +41,9 @@ impl<'a> StringTable<'a> {
 
     /// Where `text` stands, if it came from [`Self::add`]. It reads neither the text nor the table.
     #[inline(always)]
-    pub fn place_of(self, text: &[u8]) -> Option<Interned> {
+    pub fn offset_of(self, text: &[u8]) -> Option<usize> {
         let offset = text.as_ptr().addr().wrapping_sub(self.0.addr());
-        (offset < TABLE_BYTES).then_some(Interned { len: text.len() as u32, offset: offset as u32 })
+        (offset < TABLE_BYTES).then_some(offset)
     }
 
     #[inline]

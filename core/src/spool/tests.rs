@@ -256,35 +256,108 @@ fn a_thread_that_keeps_its_chunks_for_life_gives_them_up_as_it_ends() {
     assert!(reader.spool().states().seal().is_empty());
 }
 
+/// Each launch's events, as they should be read back. One in three has a mark inside, and `between` runs there too.
+fn launch_known(
+    producer: &Producer,
+    number: u64,
+    kernel: &'static [u8],
+    mut between: impl FnMut(),
+) -> Vec<Spooled<'static>> {
+    let work = KnownWork::ALL[number as usize % 4];
+    let size = if number.is_multiple_of(5) { number << 32 } else { number };
+    let blocks = size.min(u32::MAX.into()) as u32;
+    let copy = Unsampled::Memcpy { direction: Direction::DeviceToDevice, pageable: false };
+    let (class, bytes, expected) = match work {
+        KnownWork::TimedKernel => (CallClass::Launch, None, ExpectedOps::Exactly(1)),
+        KnownWork::Kernel => (CallClass::Launch, None, ExpectedOps::Unsampled(Unsampled::Kernel { blocks })),
+        KnownWork::Memset => (CallClass::Memset, Some(size), ExpectedOps::Unsampled(Unsampled::Memset)),
+        KnownWork::CopyWithinGpu => (CallClass::Memcpy, Some(size), ExpectedOps::Unsampled(copy)),
+    };
+    let name = &kernel[..kernel.len().min(255)];
+    let call = producer.known_call(work, name, kernel).unwrap();
+    // The return's time has no top byte, and some calls carry into that.
+    let at = Timestamp((25 << 56) - 1000 + number);
+    let returned_at = at.plus(number * number * 1_000_000);
+    let (queue, correlation) = (Queue { device: 1, stream: 7 }, CorrelationSpace(3).id(number));
+
+    let entry = HostEvent::Enter(ApiCall { name, class, correlation, kernel, queue: Some(queue), bytes });
+    let mut events = vec![Spooled::Event(THREAD, at, entry)];
+    producer.known_calls(THREAD).enter(KnownEntry { call, queue, size, correlation, at });
+    if number.is_multiple_of(3) {
+        let mark = HostEvent::Mark(Label::new(b"between"));
+        producer.append(THREAD, at, &mark);
+        events.push(Spooled::Event(THREAD, at, mark));
+    }
+    between();
+    producer.known_calls(THREAD).exit(returned_at, correlation, || work.expected(size));
+    let result = ApiReturn { correlation, status: ApiStatus::Success, work: expected };
+    events.push(Spooled::Event(THREAD, returned_at, HostEvent::Exit(result)));
+    events
+}
+
 #[test]
 fn known_calls_read_as_any_other_whether_or_not_the_chunk_is_kept() {
     for keeps in [false, true] {
         let (producer, mut reader) = ends(Spool::anonymous().unwrap());
+        let producer = &*Box::leak(Box::new(producer));
         if keeps {
             producer.keep_chunks();
         }
-        let name = producer.place_of(producer.intern(b"memset").unwrap()).unwrap();
-        let (class, queue, bytes) = (CallClass::Memset, Queue { device: 1, stream: 7 }, Some(9));
-        let work = ExpectedOps::Unsampled(Unsampled::Memset);
-        for round in 0..20 {
-            let mut expected = Vec::new();
-            for number in round * 100..round * 100 + 100 {
-                let (at, correlation) = (Timestamp(number), CorrelationId(number));
-                let result = ApiReturn { correlation, status: ApiStatus::Success, work };
-                let mark = HostEvent::Mark(Label::new(b"between"));
-                let kernel = Interned::default();
-                producer.known_calls().enter(THREAD, at, KnownCall { name, class, correlation, kernel, queue, bytes });
-                producer.append(THREAD, at, &mark);
-                producer.known_calls().exit(THREAD, at, KnownReturn { correlation, work: work.into() });
-                let call = ApiCall { name: b"memset", class, correlation, kernel: b"", queue: Some(queue), bytes };
-                let events = [HostEvent::Enter(call), mark, HostEvent::Exit(result)];
-                expected.extend(events.map(|event| Spooled::Event(THREAD, at, event)));
-            }
-            let mut expected = expected.into_iter();
-            reader.drain(round, |item| assert_eq!(Some(item), expected.next()));
-            assert_eq!(expected.len(), 0);
+        // They fill the table, so that the longest and the last are among them.
+        let texts = (0..).map(|byte| vec![byte; if byte < 31 { string_table::LONGEST_TEXT_BYTES } else { 128 }]);
+        let kernels = Vec::from_iter(texts.map_while(|text| producer.intern(&text)).chain([&b""[..]]));
+        let (mut read, mut expected) = (Vec::new(), Vec::new());
+        let mut drain = || reader.drain(0, |item| read.push(digest(item)));
+        for (number, kernel) in (0..2000).zip(kernels.iter().cycle()) {
+            let events = launch_known(producer, number, kernel, || {
+                if number % 37 == 0 {
+                    drain()
+                }
+            });
+            expected.extend(events.into_iter().map(digest));
         }
+        drain();
+        assert_eq!(read, expected);
     }
+}
+
+/// It outlasts the item, and is short even for a long name, all of whose bytes are the same.
+fn digest(item: Spooled<'_>) -> String {
+    match item {
+        Spooled::Event(thread, at, HostEvent::Enter(call)) => {
+            let texts = [call.name, call.kernel].map(|text| (text.first(), text.last(), text.len()));
+            format!("{thread:?} {at:?} {:?} {texts:?}", ApiCall { name: b"", kernel: b"", ..call })
+        }
+        other => format!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_return_goes_only_with_its_own_entry() {
+    let (producer, mut reader) = ends(Spool::anonymous().unwrap());
+    producer.keep_chunks();
+    pop(&producer, THREAD, 0);
+    let (calls, at, queue) = (producer.known_calls(THREAD), Timestamp(1), Queue { device: 0, stream: 0 });
+    let call = producer.known_call(KnownWork::TimedKernel, b"", b"").unwrap();
+    calls.enter(KnownEntry { call, queue, size: 0, correlation: CorrelationId(1), at });
+    for id in [2, 1, 1, u64::MAX] {
+        calls.exit(at, CorrelationId(id), || ExpectedOps::NONE);
+    }
+    let mut returns = Vec::new();
+    reader.drain(1, |item| match item {
+        Spooled::Event(_, _, HostEvent::Exit(result)) => returns.push(result.correlation.0),
+        other => assert_ne!(other, Spooled::Damage),
+    });
+    assert_eq!(returns, [2, 1, 1, u64::MAX]);
+}
+
+#[test]
+fn a_call_is_not_known_by_a_text_that_its_record_cannot_point_to() {
+    let (producer, _reader) = ends(Spool::anonymous().unwrap());
+    let long = producer.intern(&[7; 256]).unwrap();
+    let is_known = |name, kernel| producer.known_call(KnownWork::Kernel, name, kernel).is_some();
+    assert!(is_known(&long[1..], long));
+    assert!(!is_known(long, long) && !is_known(b"elsewhere", long) && !is_known(&long[1..], b"elsewhere"));
 }
 
 #[test]
