@@ -71,7 +71,10 @@ impl CallRecorder {
     /// The short way, for a launch of one kernel. False if it has recorded nothing.
     #[inline(always)]
     pub fn enter_launch(&'static self, thread: &ThreadState, call: Call<'_>) -> bool {
-        let Some((function, symbol)) = call.function() else { return false };
+        let (Some(log), Some((function, symbol))) = (thread.log().filter(|_| !needs_hooks()), call.function()) else {
+            cold_path();
+            return false;
+        };
         self.kernel_names.prefetch(function);
         // The name arrives meanwhile.
         let at = self.now();
@@ -79,8 +82,6 @@ impl CallRecorder {
         let names = unsafe { self.kernel_names.get(function, symbol, call.spec().name_to_record, &self.sinks) };
         if let Some(known) = names.known
             && let Some(queue) = self.streams.queue_of(call, thread.streams())
-            && !needs_hooks()
-            && let Some(log) = thread.log()
         {
             thread.set_captured(false);
             log.enter(KnownEntry { call: known, queue, size: 0, correlation: self.correlation_of(call), at });
@@ -97,13 +98,12 @@ impl CallRecorder {
             cold_path();
             return false;
         }
-        let at = self.now();
         let Some(log) = thread.log() else {
             cold_path();
             return false;
         };
         thread.set_enqueued_by_driver(call.correlation());
-        log.exit(at, self.correlation_of(call), || ExpectedOps::Exactly(1));
+        log.exit(self.now(), self.correlation_of(call), || ExpectedOps::Exactly(1));
         true
     }
 
