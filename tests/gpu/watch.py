@@ -189,6 +189,7 @@ def stalled_rank(name):
 def cases():
     python = sys.executable
     found = {"stalled-rank": stalled_rank, "train": partial(counted, f"{python} {YARDSTICK}/train.py 5")}
+    found["heavy"] = partial(counted, f"env HEAVY=1 {python} {YARDSTICK}/train.py 2")
     for workload in ["decode", "graphed", "jax", "resnet"]:
         found[workload] = partial(counted, f"{python} {YARDSTICK}/workloads.py {workload} 3")
     for workload in ["triton", "cupy"]:
