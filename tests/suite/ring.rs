@@ -159,6 +159,55 @@ fn work_that_left_the_ring_before_its_call_returned_is_not_called_lost() {
     }
 }
 
+#[test]
+fn work_whose_call_has_not_returned_has_one_whole_arrow() {
+    let (correlation, thread) = (CorrelationId(1 << 40), ThreadId(5_000_001));
+    // `(` enters a call, `)` leaves one that announces the kernel, `k` is the kernel and `.` a round.
+    for (events, open) in [("(k.", 1), ("(.k..", 1), ("((k.", 2), ("(()k.", 1), ("((k.).", 1), ("(k.).", 0)] {
+        let (mut rig, sandbox) = (Rig::new(0, Faults::default(), ring()), Sandbox::new());
+        // The virtual clock starts with the first work.
+        rig.launch(1);
+        rig.call(Call::NameThread(Name::new("trainer")));
+        let what = HostEvent::NameThread { thread, name: b"slow" };
+        rig.tracing.sinks.collector.record(&Event::Host { thread, at: rig.gpu.now(), what });
+        for event in events.chars() {
+            rig.thread.spend(1000);
+            rig.call(Call::Synchronize);
+            let at = rig.gpu.now();
+            let record = |event| rig.tracing.sinks.collector.record(&event);
+            let host = |what| record(Event::Host { thread, at, what });
+            let (name, class) = (&b"slow"[..], CallClass::Launch);
+            let (status, work) = (ApiStatus::Success, ExpectedOps::Exactly(1));
+            match event {
+                '(' => {
+                    host(HostEvent::Enter(ApiCall { name, class, correlation, kernel: b"", queue: None, bytes: None }))
+                }
+                ')' => host(HostEvent::Exit(ApiReturn { correlation, status, work })),
+                'k' => record(Event::Op(GpuOp {
+                    name: b"early",
+                    kind: OpKind::Kernel(Default::default()),
+                    queue: Queue { device: 1, stream: 9 },
+                    time: Some((at, at.plus(100))),
+                    correlation,
+                    graph: None,
+                    counters: None,
+                    args: &[],
+                })),
+                _ => rig.flush(),
+            }
+        }
+        let dumped = sandbox.path(TRACE);
+        assert_eq!(dump(&rig, &dumped).totals.lost.total(), 0, "{events}");
+        let finished = rig.finish();
+        for trace in [&dumped, &finished.trace] {
+            let calls = slices_in(trace, Category::Api);
+            let starts = calls.iter().filter(|call| matches!(&call.detail, Detail::Call(call) if call.arrow));
+            assert_eq!(starts.count(), 2, "{events}");
+            assert_whole(trace, open);
+        }
+    }
+}
+
 fn a_ring_that_keeps_wrapping_is_dumped_whole(gpu: Gpu, sandbox: &Sandbox) {
     // In the full check, 20 ms go round well over a thousand times.
     let (recording, mut rng) =

@@ -60,6 +60,9 @@ impl Joiner {
         }
         for (correlation, launch) in state.launches.iter() {
             self.launches.set_seen(correlation, launch.seen());
+            if launch.value.is_some() {
+                self.launches.set_has_arrow(correlation);
+            }
         }
         // Work that the other writer counted as lost must not count again as unreported.
         use LossReason::*;

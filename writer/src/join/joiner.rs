@@ -248,6 +248,9 @@ impl Joiner {
         self.add_ops(&mut Vec::new());
         // After a fault, work that finished comes back without times too.
         let sure_until = if self.fault.is_some() { Timestamp(0) } else { settled_at };
+        for call in self.threads.open_calls_mut() {
+            call.arrow = self.launches.leave_open(call.correlation);
+        }
         let timed = self.launches.finish(&mut self.out);
         let unfinished = unfinished::find(&self.progress, timed, sure_until, self.fault.is_some());
         self.progress.forget_unsampled_after(Timestamp(0));

@@ -1,6 +1,6 @@
 //! What the writer keeps about launches whose work has not all been seen. The verdict "complete" comes from here.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ struct Site {
     queue: Option<Queue>,
     thread: ThreadId,
     scope: Option<Rc<Scope>>,
-    has_arrow: bool,
+    has_arrow: Cell<bool>,
     /// Its collective's, which come just after the call's entry.
     args: OnceCell<Args>,
     /// These two say where in the program it was made.
@@ -89,13 +89,13 @@ impl Launches {
             queue: None,
             thread,
             scope,
-            has_arrow: false,
+            has_arrow: false.into(),
             args: OnceCell::new(),
             stack: OnceCell::new(),
             origin: OnceCell::new(),
         });
         site.queue = call.queue.or(site.queue);
-        if !site.has_arrow {
+        if !site.has_arrow.get() {
             site.at = slice.start;
         }
     }
@@ -130,11 +130,21 @@ impl Launches {
                 }
                 return false;
             }
-            let starts_arrow = ops != ExpectedOps::NONE && !site.has_arrow;
-            site.has_arrow |= starts_arrow;
-            starts_arrow
+            ops != ExpectedOps::NONE && !site.has_arrow.replace(true)
         };
         self.table.exit(correlation, ops, takes_arrow, |site| site.retire(out)).unwrap_or(false)
+    }
+
+    /// Returns whether the arrow starts at a call that will not be seen to return, because its work has come.
+    pub fn leave_open(&mut self, correlation: CorrelationId) -> bool {
+        self.table.get(correlation).is_some_and(|launch| launch.seen() > 0 && !launch.value.has_arrow.replace(true))
+    }
+
+    /// For a call that returned under another writer.
+    pub fn set_has_arrow(&mut self, correlation: CorrelationId) {
+        if let Some(launch) = self.table.get(correlation) {
+            launch.value.has_arrow.set(true);
+        }
     }
 
     #[inline]
@@ -202,7 +212,7 @@ impl Launches {
             queue,
             thread,
             scope: None,
-            has_arrow: true,
+            has_arrow: true.into(),
             args: args.into(),
             stack: OnceCell::new(),
             origin: OnceCell::new(),

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use gputrace_core::{
-    CorrelationId, Detail, LossReason, MAX_RANGE_DEPTH, OpenSlice, RangeId, Slice, Text, ThreadId, Timestamp, Track,
+    Call, CorrelationId, Detail, LossReason, MAX_RANGE_DEPTH, OpenSlice, RangeId, Slice, Text, ThreadId, Timestamp,
+    Track,
 };
 
 use super::output::Output;
@@ -97,6 +98,12 @@ impl Threads {
     #[inline]
     pub fn open_call(&mut self, thread: ThreadId, correlation: CorrelationId) -> Option<&mut Slice> {
         self.threads.get_mut(&thread)?.calls.last_mut().filter(|call| correlation_of(call) == Some(correlation))
+    }
+
+    /// Each thread's innermost first.
+    pub fn open_calls_mut(&mut self) -> impl Iterator<Item = &mut Call> {
+        let calls = self.threads.values_mut().flat_map(|thread| thread.calls.iter_mut().rev());
+        calls.filter_map(|slice| if let Detail::Call(call) = &mut slice.detail { Some(call) } else { None })
     }
 
     pub fn range_mut(&mut self, id: RangeId) -> Option<&mut Slice> {
