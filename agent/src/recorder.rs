@@ -141,8 +141,7 @@ impl Recorder {
     }
 
     fn follow_schedule(&mut self, now: Timestamp) {
-        let schedule =
-            self.tracing.collector.gate.tick(now, self.writer.answered_until(), self.writer.oldest_open_call());
+        let schedule = self.tracing.collector.gate.tick(now, &self.writer);
         self.writer.note_schedule(schedule.obeyed, schedule.is_spent);
         self.due = schedule.due;
     }

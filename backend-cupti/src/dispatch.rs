@@ -140,6 +140,9 @@ impl Dispatcher {
 
     #[inline(always)]
     fn call(&'static self, thread: &ThreadState, call: Call<'_>) {
+        if call.is_entry() {
+            thread.set_kinds_at_entry(self.kinds.now_on());
+        }
         let is_done = call.spec().is_plain_launch
             && if call.is_entry() {
                 self.recorder.enter_launch(thread, call)

@@ -36,6 +36,8 @@ pub struct Devices {
     in_flight: Vec<Record>,
     delivered: VecDeque<Record>,
     dropped: u64,
+    /// The earliest end of the finished work that the last flush held back.
+    pub held_since: Option<Timestamp>,
 }
 
 impl Devices {
@@ -49,6 +51,7 @@ impl Devices {
             in_flight: Vec::new(),
             delivered: VecDeque::new(),
             dropped: 0,
+            held_since: None,
         }
     }
 
@@ -102,6 +105,7 @@ impl Devices {
 
     /// Delivers what has finished by `now`. A forced flush delivers the rest too, with no end.
     pub fn flush(&mut self, now: Timestamp, forced: bool) {
+        self.held_since = None;
         let finished: Vec<_> = self.in_flight.extract_if(.., |record| record.end <= now).collect();
         for buffer in finished.chunks(RECORDS_IN_A_BUFFER) {
             let rng = &mut self.delivery_rng;
@@ -109,6 +113,7 @@ impl Devices {
             if self.faults.drop_one_in > 0 && rng.u32(..self.faults.drop_one_in) == 0 {
                 self.dropped += buffer.len() as u64;
             } else if self.faults.late && !forced && rng.u8(..3) == 0 {
+                self.held_since = buffer.iter().map(|record| record.end).chain(self.held_since).min();
                 self.in_flight.extend(records.rev());
             } else {
                 self.delivered.extend(records);

@@ -60,6 +60,7 @@ impl GpuTracer for MockTracer {
         let mut state = self.0.state();
         let records = state.devices.take_delivered(RECORDS_FOR_EACH_POLL);
         let dropped = state.devices.take_dropped();
+        let finished_since = state.devices.held_since;
         let progress = state.sampling.as_mut().map(|sampling| std::mem::take(&mut sampling.progress));
         drop(state);
         for report in progress.unwrap_or_default() {
@@ -81,7 +82,11 @@ impl GpuTracer for MockTracer {
             };
             out(&Event::Op(op));
         }
-        Ok(if records.len() == RECORDS_FOR_EACH_POLL { Backlog::Ready } else { Backlog::Empty })
+        Ok(match finished_since {
+            _ if records.len() == RECORDS_FOR_EACH_POLL => Backlog::Ready,
+            Some(_) => Backlog::Held { finished_since },
+            None => Backlog::Empty,
+        })
     }
 
     fn synchronize(&mut self) -> Result<()> {

@@ -12,10 +12,15 @@ gputrace, folder, *chosen = sys.argv[1:]
 JOB = [sys.executable, str(Path(__file__).resolve().with_name("always_on_job.py"))]
 
 
-def start(here, mode, *options):
+def start(here, mode, *options, command="watch"):
     with (here / "stderr.txt").open("w") as stderr:
-        command = [gputrace, "watch", *options, "--", *JOB, mode]
-        return subprocess.Popen(command, cwd=here, stdout=subprocess.PIPE, stderr=stderr, text=True)
+        line = [gputrace, command, *options, "--", *JOB, mode]
+        return subprocess.Popen(line, cwd=here, stdout=subprocess.PIPE, stderr=stderr, text=True)
+
+
+def wait_until_running(here, job):
+    while not (here / "running").exists() and job.poll() is None:
+        time.sleep(0.1)
 
 
 def report(trace):
@@ -31,8 +36,7 @@ def dumps(here, mode, wanted):
 
 def windows(here):
     job = start(here, "until-told", "--ring", "3s", "--listen", "0")
-    while not (here / "running").exists() and job.poll() is None:
-        time.sleep(0.1)
+    wait_until_running(here, job)
     # The first is longer than the ring, and than a stall.
     for seconds in [11, 1]:
         time.sleep(2)
@@ -58,11 +62,29 @@ def windows(here):
     }
 
 
+def beside_a_neighbour(here, command, orders):
+    """Work is then under way at most flushes, so CUPTI holds back one thread's records and gives another's."""
+    neighbour = subprocess.Popen([*JOB, "neighbour"], cwd=here)
+    job = start(here, "until-told", "--ring", "3s", command=command)
+    try:
+        wait_until_running(here, job)
+        for order in orders * 8:
+            time.sleep(0.4)
+            subprocess.run([gputrace, order, str(job.pid)], check=True, stderr=subprocess.DEVNULL)
+    finally:
+        (here / "enough").touch()
+    statuses = [job.wait(), neighbour.wait()]
+    whole = sum(report(trace)["complete"] for trace in here.glob("gputrace.*.pftrace"))
+    return {"both succeed": statuses == [0, 0], f"{whole} of 8 saved traces are complete": whole == 8}
+
+
 CASES = {
     "slow-step": lambda here: dumps(here, "slow-step", 1),
     "compiling": lambda here: dumps(here, "compiling", 0),
     "idle-server": lambda here: dumps(here, "idle-server", 0),
     "windows": windows,
+    "shared-windows": lambda here: beside_a_neighbour(here, "watch", ["start", "stop"]),
+    "shared-dumps": lambda here: beside_a_neighbour(here, "record", ["dump"]),
 }
 failed = False
 for name in chosen or CASES:

@@ -43,6 +43,10 @@ elif mode == "idle-server":
             for _ in range(random.Random(pause).randrange(20, 200)):
                 model(inputs).argmax().item()
         time.sleep(pause)
+elif mode == "neighbour":
+    square = torch.randn(4096, 4096, device="cuda")
+    while not os.path.exists("enough"):
+        (square @ square).sum().item()
 elif mode == "until-told":
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

@@ -353,21 +353,53 @@ fn a_wait_that_outlasts_a_window_is_seen_to_return() {
     hold_a_call_across("stop", "wait-held-after-entry", json!({}));
 }
 
-#[test]
-fn so_it_is_under_record() {
-    let sandbox = with_programs(stand_in!());
-    let job = sandbox.start(r#"--paused --cupti "$CUPTI""#, r#""$PROGRAMS"/loading wait-held-after-entry"#);
+/// The call outlasts the job's only window by more than so many seconds.
+fn hold_a_call_past_a_window(sandbox: &Sandbox, job: Background, seconds: u32) -> Outcome {
     job.let_run(100);
     sandbox.run("start").exits(0);
     sandbox.write("hold", "");
     job.wait_for("holding");
     sandbox.run("stop").exits(0);
-    job.let_run(UNTIL_THE_LEVEL_HAS_CHANGED);
+    for _ in 0..seconds {
+        job.let_run(UNTIL_THE_LEVEL_HAS_CHANGED);
+    }
     sandbox.write("release", "");
     job.wait_for("released");
-    end_when_told(&sandbox, job);
+    end_when_told(sandbox, job).1
+}
+
+fn record_paused<'a>(sandbox: &'a Sandbox, scenario: &str) -> Background<'a> {
+    sandbox.start(r#"--paused --cupti "$CUPTI""#, &format!(r#""$PROGRAMS"/loading {scenario}"#))
+}
+
+#[test]
+fn so_it_is_under_record() {
+    let sandbox = with_programs(stand_in!());
+    hold_a_call_past_a_window(&sandbox, record_paused(&sandbox, "wait-held-after-entry"), 1);
     let waits = sandbox.slices(Category::Api).into_iter().filter(|call| &*call.name == "cuCtxSynchronize");
     assert_eq!(Vec::from_iter(waits.map(|call| call.end.is_some())), [true]);
+}
+
+#[test]
+fn a_launch_that_outlasts_a_recorded_window_gets_its_kernel() {
+    let sandbox = with_programs(stand_in!());
+    hold_a_call_past_a_window(&sandbox, record_paused(&sandbox, "launch-held-after-entry"), 1).is_complete();
+    assert_eq!(sandbox.slices(Category::Kernel).iter().filter(|kernel| &*kernel.name == "held").count(), 1);
+}
+
+#[test]
+fn one_that_outlasts_it_for_too_long_is_counted_as_lost() {
+    let sandbox = with_programs(stand_in!());
+    let job = record_paused(&sandbox, "launch-held-after-entry");
+    hold_a_call_past_a_window(&sandbox, job, 10).says("1 GPU operation launched but never reported");
+}
+
+#[test]
+fn so_it_is_under_watch() {
+    let sandbox = with_programs(stand_in!());
+    let options = r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#;
+    let job = sandbox.watch(options, r#""$PROGRAMS"/loading launch-held-after-entry"#);
+    hold_a_call_past_a_window(&sandbox, job, 10).says("1 GPU operation launched but never reported");
 }
 
 #[test]

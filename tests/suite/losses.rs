@@ -104,3 +104,23 @@ fn the_cap_on_strings_keeps_the_ranges_and_the_first_names() {
     assert_eq!(names(&slices_in(&run.trace, Category::Mark)), ["a", "b", "(beyond --max-strings)", "a"]);
     assert_eq!(lost(&run), [(LossReason::StringCap, 1)]);
 }
+
+/// A dump is cut once the writer has answered up to its moment, and calls whatever it then lacks lost.
+#[test]
+fn work_that_the_vendor_holds_back_is_waited_for_though_later_work_has_come() {
+    let mut rig = Rig::new(1, Faults { late: true, ..Faults::default() }, Config::default());
+    let mut rounds_with_all = 0;
+    for round in 1..=20 {
+        rig.launch(100);
+        rig.call(Call::Synchronize);
+        rig.flush();
+        let answered_until = rig.recorder.writer.answered_until();
+        let answered = slices_in(&rig.path(), Category::Api).into_iter().filter(|call| call.start < answered_until);
+        let launches = answered.filter(|call| matches!(&call.detail, Detail::Call(call) if call.ops > 0)).count();
+        let kernels = slices_in(&rig.path(), Category::Kernel).len();
+        assert!(launches <= kernels, "{launches} launches are said to be answered, by {kernels} kernels");
+        assert_eq!(launches == 100 * round, kernels == 100 * round);
+        rounds_with_all += u32::from(kernels == 100 * round);
+    }
+    assert!((1..20).contains(&rounds_with_all), "{rounds_with_all}");
+}

@@ -128,6 +128,11 @@ impl Writer {
         self.joiner.oldest_open_call()
     }
 
+    /// The same, of the calls that give a GPU work.
+    pub fn oldest_open_launch(&self) -> Option<Timestamp> {
+        self.joiner.oldest_open_launch()
+    }
+
     /// Whether a thread is still in a launch, which has yet to say what work it has.
     pub fn is_launching(&self) -> bool {
         self.joiner.is_launching()
@@ -254,13 +259,17 @@ impl Writer {
             && let Some(flushed_at) = self.flushed_at.take()
         {
             let (oldest_launch, stalled_since) = self.joiner.waiting();
-            self.status.answered_until = oldest_launch.map_or(flushed_at, |oldest| oldest.min(flushed_at));
+            let (settled_at, oldest_launch) = match backlog {
+                // CUPTI has a buffer for each thread, so a stream's later work does not show that a record is lost.
+                Backlog::Held { finished_since: Some(since) } => {
+                    (since.min(flushed_at), self.joiner.oldest_unanswered())
+                }
+                _ => (flushed_at, oldest_launch),
+            };
+            self.status.answered_until = oldest_launch.map_or(settled_at, |oldest| oldest.min(settled_at));
             self.alarms.check_stall(now, stalled_since, || self.joiner.gpu_has_work());
             if self.segments.drawn_until() == now {
-                self.status.settled_at = match backlog {
-                    Backlog::Held { finished_since: Some(since) } => since.min(flushed_at),
-                    _ => flushed_at,
-                };
+                self.status.settled_at = settled_at;
             }
         }
         self.status.alive_at = now;

@@ -3,18 +3,17 @@
 //! At a window's edges both are on for a moment, so that no launch goes unseen. The sampling one stands in front of the
 //! driver, and decides whose each call is. The full one stays on until the calls that were left to it have returned.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use gputrace_core::{
     ActivityKind, Backlog, Config, CorrelationSpace, Error, Event, GpuTracer, Level, Notice, Result, Sinks,
 };
 
+use super::LONGEST_LAUNCH;
 use super::behind::{Behind, IsLogged, Load};
 
 /// Between those of the backends and that of the plugins.
 const FULL_SPACE: CorrelationSpace = CorrelationSpace(CorrelationSpace::PLUGINS.0 - 1);
-/// A launch that lasts longer is stuck. Its call is still followed, but other threads' work is timed no more.
-const LONGEST_LAUNCH: Duration = Duration::from_secs(10);
 
 /// The level that the full tracer must keep for the calls under way.
 pub type NeededLevel = fn() -> Level;

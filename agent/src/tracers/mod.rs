@@ -17,6 +17,10 @@ use gputrace_writer::Inbox;
 pub use handoff::Handoff;
 use plugins::Plugins;
 
+/// How long the tracers go on timing after a window, for one of its launches that has not returned. After that the call is
+/// still followed, and its work is counted as lost unless the vendor had already made its record.
+pub const LONGEST_LAUNCH: Duration = Duration::from_secs(10);
+
 /// The longest that a thread of the program waits for the writer thread to let go of the tracers.
 const PATIENCE: Duration = Duration::from_millis(200);
 /// But it waits until a change of level has taken this long, since a vendor may wait for the GPU in one.

@@ -13,9 +13,10 @@ use std::sync::{Arc, Mutex, Weak};
 use gputrace_core::spool::{ControlBlock, Edge, Order, Spool};
 use gputrace_core::{Clock, Config, Error, HostEvent, Level, RangeId, RangeName, Schedule, Timestamp, Trigger};
 use gputrace_process::guest::lock;
+use gputrace_writer::Writer;
 
 use super::rules::Rules;
-use crate::tracers::Tracers;
+use crate::tracers::{LONGEST_LAUNCH, Tracers};
 
 /// After a window the tracers stay on for at least this long, in case another follows.
 const SHORTEST_LINGER_NS: u64 = 50_000_000;
@@ -41,6 +42,20 @@ struct State {
     level_between_windows: Level,
     /// They hold the collector, which holds this. Once it points nowhere, the gate does nothing.
     tracers: Weak<Tracers>,
+}
+
+impl State {
+    fn linger_ns(&self, writer: &Writer) -> u64 {
+        // The vendor may have yet to make its record. A tracer that samples sees to that itself.
+        let is_launching = || writer.oldest_open_launch().is_some_and(|began| began <= self.closed_at);
+        if self.level_between_windows < Level::Sampled && is_launching() {
+            LONGEST_LAUNCH.as_nanos() as u64
+        } else if writer.answered_until() < self.closed_at {
+            LONGEST_LINGER_NS
+        } else {
+            SHORTEST_LINGER_NS
+        }
+    }
 }
 
 /// What the writer learns at each round.
@@ -110,13 +125,8 @@ impl Gate {
         self.change(self.clock.now(), |rules, now| rules.profiler(now, starts));
     }
 
-    /// For the writer. Every launch before `answered_until` has had its work.
-    pub fn tick(
-        &self,
-        now: Timestamp,
-        answered_until: Timestamp,
-        oldest_open_call: Option<Timestamp>,
-    ) -> ScheduleStatus {
+    /// For the writer's thread.
+    pub fn tick(&self, now: Timestamp, writer: &Writer) -> ScheduleStatus {
         let mut state = lock(&self.state);
         let mut is_timing = false;
         if let Some(tracers) = state.tracers.upgrade() {
@@ -128,10 +138,9 @@ impl Gate {
                 at = self.clock.now();
             }
             self.follow_rules(&mut state, at);
-            let linger_ns = if answered_until >= state.closed_at { SHORTEST_LINGER_NS } else { LONGEST_LINGER_NS };
-            if !state.is_open && now.since(state.closed_at) >= linger_ns {
+            if !state.is_open && now.since(state.closed_at) >= state.linger_ns(writer) {
                 // A call whose return went unseen would seem stuck for ever.
-                let awaits_return = oldest_open_call.is_some_and(|began| began <= state.closed_at);
+                let awaits_return = writer.oldest_open_call().is_some_and(|began| began <= state.closed_at);
                 let lowest = if awaits_return { Level::Launches } else { Level::Off };
                 tracers.set_level(state.level_between_windows.max(lowest), || drop(state));
                 state = lock(&self.state);

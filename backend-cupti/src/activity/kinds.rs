@@ -8,6 +8,18 @@ use gputrace_core::{ActivityKind, Config, Error, GraphMode, KindSelection, Notic
 use crate::sharing::Hub;
 use crate::sys::{self, Cupti, UnifiedMemoryConfig};
 
+#[derive(Clone, Copy)]
+pub struct KindSet(u32);
+
+impl KindSet {
+    pub const NONE: Self = Self(0);
+
+    #[inline(always)]
+    pub fn has(self, kind: ActivityKind) -> bool {
+        self.0 & bit(kind) != 0
+    }
+}
+
 /// Launches read only the first field.
 #[repr(C)]
 pub struct Kinds {
@@ -51,7 +63,12 @@ impl Kinds {
 
     #[inline]
     pub fn is_on(&self, kind: ActivityKind) -> bool {
-        self.on.load(Relaxed) & bit(kind) != 0
+        self.now_on().has(kind)
+    }
+
+    #[inline(always)]
+    pub fn now_on(&self) -> KindSet {
+        KindSet(self.on.load(Relaxed))
     }
 
     /// Whether for the tracer or for nobody.

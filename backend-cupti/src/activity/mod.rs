@@ -15,5 +15,5 @@ mod withheld;
 pub use buffers::BufferPool;
 pub use facts::{Fact, Facts, GraphTraits, KernelName};
 pub use flusher::Flusher;
-pub use kinds::Kinds;
+pub use kinds::{KindSet, Kinds};
 pub use reader::Reader;

@@ -34,11 +34,13 @@ fn of_other_call(thread: &ThreadState, call: Call<'_>, kinds: &Kinds) -> Expecte
         Some(_) => ExpectedOps::AtLeast(1),
         None => ExpectedOps::AtLeast(0),
     };
+    // A window may have ended under a call that was held up. Its work is then lost, and that must show.
+    let is_on = |kind| kinds.is_on(kind) || thread.kinds_at_entry().has(kind);
     match call.spec().class {
-        CallClass::Launch if kinds.is_on(ActivityKind::Kernel) => ExpectedOps::AtLeast(1),
-        CallClass::GraphLaunch if kinds.is_on(ActivityKind::Kernel) => thread.ops_of_graph(),
-        CallClass::Memcpy if kinds.is_on(ActivityKind::Memcpy) && kinds.is_on(ActivityKind::PeerMemcpy) => by_size,
-        CallClass::Memset if kinds.is_on(ActivityKind::Memset) => by_size,
+        CallClass::Launch if is_on(ActivityKind::Kernel) => ExpectedOps::AtLeast(1),
+        CallClass::GraphLaunch if is_on(ActivityKind::Kernel) => thread.ops_of_graph(),
+        CallClass::Memcpy if is_on(ActivityKind::Memcpy) && is_on(ActivityKind::PeerMemcpy) => by_size,
+        CallClass::Memset if is_on(ActivityKind::Memset) => by_size,
         _ => ExpectedOps::AtLeast(0),
     }
 }

@@ -6,6 +6,7 @@ use std::cell::{Cell, OnceCell};
 use gputrace_core::{CallLog, ExpectedOps, ThreadLog};
 
 use super::streams::StreamCache;
+use crate::activity::KindSet;
 
 #[repr(C, align(64))]
 pub struct ThreadState {
@@ -17,6 +18,8 @@ pub struct ThreadState {
     has_called: Cell<bool>,
     /// The last recorded driver call that could enqueue. A runtime call around it has the same correlation.
     enqueued_by_driver: Cell<Option<u32>>,
+    /// The kinds that were on as the running call began.
+    kinds_at_entry: Cell<KindSet>,
     /// From its first launch on.
     log: OnceCell<ThreadLog<'static>>,
     /// What the graph launch that is returning leaves to come.
@@ -31,6 +34,7 @@ thread_local! {
             captured: Cell::new(false),
             has_called: Cell::new(false),
             enqueued_by_driver: Cell::new(None),
+            kinds_at_entry: Cell::new(KindSet::NONE),
             log: OnceCell::new(),
             ops_of_graph: Cell::new(ExpectedOps::NONE),
             streams: StreamCache::new(),
@@ -83,6 +87,16 @@ impl ThreadState {
     #[inline(always)]
     pub(super) fn was_enqueued_by_driver(&self, correlation: u32) -> bool {
         self.enqueued_by_driver.get() == Some(correlation)
+    }
+
+    #[inline(always)]
+    pub fn set_kinds_at_entry(&self, kinds: KindSet) {
+        self.kinds_at_entry.set(kinds);
+    }
+
+    #[inline(always)]
+    pub(super) fn kinds_at_entry(&self) -> KindSet {
+        self.kinds_at_entry.get()
     }
 
     /// A forked child finds none.

@@ -197,6 +197,11 @@ impl Joiner {
         (oldest, stream_stopped.into_iter().chain(seen_busy).chain(call_stopped).min())
     }
 
+    /// Unlike [`Self::waiting`], it counts a launch though later work has finished on its stream.
+    pub fn oldest_unanswered(&self) -> Option<Timestamp> {
+        self.launches.oldest_unanswered()
+    }
+
     /// Whether a launch that has returned is known to lack its work.
     pub fn gpu_has_work(&self) -> bool {
         self.launches.awaits_work() || self.progress.seen_busy().next().is_some()
@@ -237,6 +242,10 @@ impl Joiner {
 
     pub fn oldest_open_call(&self) -> Option<Timestamp> {
         self.threads.oldest_call()
+    }
+
+    pub fn oldest_open_launch(&self) -> Option<Timestamp> {
+        self.threads.oldest_launch()
     }
 
     pub fn latest_work(&self) -> Timestamp {

@@ -238,6 +238,10 @@ impl Launches {
         })
     }
 
+    pub fn oldest_unanswered(&self) -> Option<Timestamp> {
+        self.table.iter().filter(|(_, launch)| launch.is_unfinished()).map(|(_, launch)| launch.value.at).min()
+    }
+
     /// How many operations of this call have come, if any have.
     pub fn work_seen(&self, slice: &Slice) -> Option<(CorrelationId, u32)> {
         let Detail::Call(call) = &slice.detail else { return None };

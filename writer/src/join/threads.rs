@@ -95,6 +95,12 @@ impl Threads {
         self.threads.values().filter_map(|thread| Some(thread.calls.first()?.start)).min()
     }
 
+    pub fn oldest_launch(&self) -> Option<Timestamp> {
+        let calls = self.threads.values().flat_map(|thread| &thread.calls);
+        let launches = calls.filter(|slice| matches!(&slice.detail, Detail::Call(call) if call.class.enqueues()));
+        launches.map(|slice| slice.start).min()
+    }
+
     #[inline]
     pub fn open_call(&mut self, thread: ThreadId, correlation: CorrelationId) -> Option<&mut Slice> {
         self.threads.get_mut(&thread)?.calls.last_mut().filter(|call| correlation_of(call) == Some(correlation))
