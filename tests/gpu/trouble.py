@@ -90,11 +90,11 @@ def older_cycles():
 
 def options():
     """Each changes what CUPTI is asked for as a window opens, with a graph from before it."""
-    cases = {"--graphs whole": 10, "--kinds +sync --trace all --stacks all": 120}
-    cases |= {f"{option} --cupti {cupti_12()}": work for option, work in cases.items()} | {"--sample-metrics": 120}
+    cases = {"--graphs whole": 40, "--kinds +sync --trace all --stacks all": 480}
+    cases |= {f"{option} --cupti {cupti_12()}": work for option, work in cases.items()} | {"--sample-metrics": 480}
     outcomes = {}
     for number, option in enumerate(cases):
-        status = record(f"options{number}", f"--capture-range cuda-profiler --flush-period 5ms {option}", "./cycles 5")
+        status = record(f"options{number}", f"--capture-range cuda-profiler --flush-period 5ms {option}", "./cycles 20")
         found = report(f"options{number}")
         outcomes[option] = (status, found["complete"], found["unmatched_ops"], found["gpu_ops"] + found["graphs"])
     expect(outcomes, {option: (0, True, 0, work) for option, work in cases.items()})
