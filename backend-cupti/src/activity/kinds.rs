@@ -9,9 +9,9 @@ use crate::sharing::Hub;
 use crate::sys::{self, Cupti, UnifiedMemoryConfig};
 
 #[derive(Clone, Copy)]
-pub struct KindSet(u32);
+pub struct KindsOn(u32);
 
-impl KindSet {
+impl KindsOn {
     pub const NONE: Self = Self(0);
 
     #[inline(always)]
@@ -67,8 +67,8 @@ impl Kinds {
     }
 
     #[inline(always)]
-    pub fn now_on(&self) -> KindSet {
-        KindSet(self.on.load(Relaxed))
+    pub fn now_on(&self) -> KindsOn {
+        KindsOn(self.on.load(Relaxed))
     }
 
     /// Whether for the tracer or for nobody.

@@ -15,5 +15,5 @@ mod withheld;
 pub use buffers::BufferPool;
 pub use facts::{Fact, Facts, GraphTraits, KernelName};
 pub use flusher::Flusher;
-pub use kinds::{KindSet, Kinds};
+pub use kinds::{Kinds, KindsOn};
 pub use reader::Reader;

@@ -6,7 +6,7 @@ use std::cell::{Cell, OnceCell};
 use gputrace_core::{CallLog, ExpectedOps, ThreadLog};
 
 use super::streams::StreamCache;
-use crate::activity::KindSet;
+use crate::activity::KindsOn;
 
 #[repr(C, align(64))]
 pub struct ThreadState {
@@ -19,7 +19,7 @@ pub struct ThreadState {
     /// The last recorded driver call that could enqueue. A runtime call around it has the same correlation.
     enqueued_by_driver: Cell<Option<u32>>,
     /// The kinds that were on as the running call began.
-    kinds_at_entry: Cell<KindSet>,
+    kinds_at_entry: Cell<KindsOn>,
     /// From its first launch on.
     log: OnceCell<ThreadLog<'static>>,
     /// What the graph launch that is returning leaves to come.
@@ -34,7 +34,7 @@ thread_local! {
             captured: Cell::new(false),
             has_called: Cell::new(false),
             enqueued_by_driver: Cell::new(None),
-            kinds_at_entry: Cell::new(KindSet::NONE),
+            kinds_at_entry: Cell::new(KindsOn::NONE),
             log: OnceCell::new(),
             ops_of_graph: Cell::new(ExpectedOps::NONE),
             streams: StreamCache::new(),
@@ -90,12 +90,12 @@ impl ThreadState {
     }
 
     #[inline(always)]
-    pub fn set_kinds_at_entry(&self, kinds: KindSet) {
+    pub fn set_kinds_at_entry(&self, kinds: KindsOn) {
         self.kinds_at_entry.set(kinds);
     }
 
     #[inline(always)]
-    pub(super) fn kinds_at_entry(&self) -> KindSet {
+    pub(super) fn kinds_at_entry(&self) -> KindsOn {
         self.kinds_at_entry.get()
     }
 
