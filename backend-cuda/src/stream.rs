@@ -55,8 +55,10 @@ impl Work {
     pub fn error_ns(&self, duration_ns: u64) -> u64 {
         let fixed_ns = match (self.method, self.kind) {
             (Method::Held, _) if self.follows_copy => 1_500,
-            (Method::Held, OpKind::Kernel(_)) => 300,
-            (Method::Held, OpKind::Memset { .. } | OpKind::Graph) => 1_000,
+            (Method::Held, OpKind::Kernel(_)) if self.parameters == Parameters::Small => 300,
+            // Every sample may start 0.85 µs late, and a third of that is taken off.
+            (Method::Held, OpKind::Kernel(_)) if self.parameters == Parameters::Large => 600,
+            (Method::Held, OpKind::Kernel(_) | OpKind::Memset { .. } | OpKind::Graph) => 1_000,
             (Method::Held, OpKind::Memcpy(copy)) if copy.direction == Direction::DeviceToDevice => 1_000,
             // The host's time to launch, or the stream's to change over to a copy engine.
             _ => 10_000,

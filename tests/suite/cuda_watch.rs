@@ -132,6 +132,11 @@ fn the_delay_that_large_parameters_cause_is_not_a_kernels_time() {
     let sandbox = with_programs(stand_in!());
     watch(&sandbox, "--sample 1", "loading parameters");
     assert_eq!(durations(&sandbox, Category::Kernel), set([("small", 2000), ("large", 2000), ("untold", 2000)]));
+    let errors = sandbox.slices(Category::Kernel).into_iter().map(|kernel| {
+        let error_ns = kernel.args.get("timer_error_ns").and_then(gputrace_core::Value::as_u64);
+        (kernel.name.to_string(), error_ns.unwrap())
+    });
+    assert_eq!(BTreeSet::from_iter(errors), set([("small", 340), ("large", 640), ("untold", 1040)]));
 }
 
 #[test]
