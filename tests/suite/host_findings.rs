@@ -187,3 +187,36 @@ fn samples_survive_an_export_and_need_version_3() {
     }
     assert_eq!(ran.sandbox.report("trace.json")["ranges"], 0);
 }
+
+/// The text of the findings for a loop in which `pause` decides how each step begins.
+fn findings_of_pauses(pause: impl Fn(&mut Rig, u64)) -> String {
+    let mut rig = Rig::plain();
+    for step in 0..120 {
+        pause(&mut rig, step);
+        for name in ["first", "second", "third"] {
+            rig.kernel(name, 20_000);
+        }
+        rig.call(Call::Synchronize);
+        rig.flush();
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("trace", std::fs::read(&rig.finish().trace).unwrap()).report("trace")["findings"].to_string()
+}
+
+#[test]
+fn a_pause_that_is_sampled_only_by_chance_is_not_said_to_come_in_bursts() {
+    let read = |rig: &mut Rig| rig.away(1_100_000, sample(ThreadState::Io, 22, &[]));
+    let rare = findings_of_pauses(|rig, step| {
+        if step % 6 == 0 {
+            read(rig)
+        }
+    });
+    assert!(rare.contains("It comes in bursts of 1.10 ms, once every 6 steps"), "{rare}");
+    for sampled_in_six in [1, 5] {
+        let constant = findings_of_pauses(|rig, step| match step % 6 < sampled_in_six {
+            true => read(rig),
+            false => rig.thread.spend(1_100_000),
+        });
+        assert!(constant.contains("train.py:22") && !constant.contains("in bursts of"), "{constant}");
+    }
+}

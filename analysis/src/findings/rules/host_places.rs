@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use foldhash::HashSet;
 use gputrace_core::{CallClass, HostKind, Text, ThreadState};
 
 use super::compilation;
@@ -95,15 +96,35 @@ impl PlaceTotal<'_> {
 
     /// A sentence on how long and how often, if it comes in fewer than half of the steps.
     pub fn bursts(&self, model: &Model<'_>) -> Option<String> {
-        let typical_ns = self.typical()?.ns;
+        let typical = self.typical()?;
+        let typical_ns = typical.ns;
         let bursts = self.members.iter().filter(|piece| piece.ns > typical_ns / 4);
         let bursts = bursts.map(|piece| piece.gap.weight).sum::<f64>();
-        if model.process.steps.is_none() || bursts >= model.steps / 2.0 {
+        if model.process.steps.is_none() || bursts >= model.steps / 2.0 || self.missed(model, typical) > bursts / 4.0 {
             return None;
         }
         let often = phrases::often(model, bursts, "once", "times");
         Some(format!(" It comes in bursts of {}, {often}.", wording::duration(typical_ns)))
     }
+
+    /// A gap of a millisecond or two gets a sample only by chance. This counts those like `piece` that luck put elsewhere.
+    fn missed(&self, model: &Model<'_>, piece: &Piece<'_>) -> f64 {
+        let own = HashSet::from_iter(self.members.iter().map(|piece| piece.gap.edge));
+        let look = |gap: &HostGap| (next_launch(model, gap), has_samples(model, gap));
+        let (launch, is_sampled) = look(piece.gap);
+        let others = model.gaps.iter().filter(|gap| gap.duration_ns() > piece.ns / 2 && !own.contains(&gap.edge));
+        others.filter(|gap| look(gap) == (launch, !is_sampled)).map(|gap| gap.weight).sum()
+    }
+}
+
+fn next_launch(model: &Model<'_>, gap: &HostGap) -> Option<NameId> {
+    model.runs.get(gap.next_run).map(|run| model.site(run).name)
+}
+
+fn has_samples(model: &Model<'_>, gap: &HostGap) -> bool {
+    let mut has_any = false;
+    model.host.thread(gap.thread).divide(gap.start, gap.end, &mut |_, sample, _| has_any |= sample.is_some());
+    has_any
 }
 
 fn cut(model: &Model<'_>, place: &PlaceTotal<'_>, cuts: &mut Cuts) {
@@ -129,7 +150,7 @@ fn places<'a>(model: &'a Model<'_>) -> Vec<PlaceTotal<'a>> {
     let mut pieces = Vec::new();
     for gap in model.gaps.iter().filter(|gap| model.is_long(gap) && !is_compiling(gap)) {
         let thread = model.host.thread(gap.thread);
-        let before = Place::Before(model.runs.get(gap.next_run).map(|run| model.site(run).name));
+        let before = Place::Before(next_launch(model, gap));
         let mut parts = Vec::new();
         thread.divide(gap.start, gap.end, &mut |span, sample, ns| {
             let span = span.filter(|span| !thread.is_step(span));
