@@ -23,6 +23,7 @@ mod cuda_trouble;
 mod cuda_unusual_work;
 #[cfg(feature = "cuda")]
 mod cuda_watch;
+mod cuda_windows;
 mod custom_args;
 mod databases;
 mod deaths;
