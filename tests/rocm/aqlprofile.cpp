@@ -40,6 +40,8 @@ struct Marker {
 };
 
 std::atomic<long> handles, buffers;
+// One trace's packets may be deleted while another thread makes the next one's.
+auto& reporting = *new std::mutex;
 auto& given = *new std::string;
 
 bool fault(const char* name) { return getenv("ATT_FAULT") && !strcmp(getenv("ATT_FAULT"), name); }
@@ -61,10 +63,7 @@ struct Handle {
 
   ~Handle() {
     require(state != kRunning, "deleted while tracing");
-    for (void* buffer : owned) {
-      free(buffer, user);
-      if (describe(buffer).type == HSA_EXT_POINTER_TYPE_UNKNOWN) buffers--;
-    }
+    for (void* buffer : owned) free(buffer, user);
     handles--;
   }
 
@@ -72,6 +71,9 @@ struct Handle {
     void* buffer = nullptr;
     require(allocate(&buffer, bytes, flags, user) == HSA_STATUS_SUCCESS, "no memory");
     require((describe(buffer).agentOwner.handle == gpu.handle) == !(flags & kHostAccess), "memory from the wrong pool");
+    // The address cannot show that it was freed: another thread may have it again at once.
+    auto freed = [](void*, void*) { buffers--; };
+    require(hsa_amd_register_deallocation_callback(buffer, freed, nullptr) == HSA_STATUS_SUCCESS, "not the runtime's memory");
     buffers++;
     return static_cast<char*>(owned.emplace_back(buffer));
   }
@@ -114,7 +116,17 @@ void stop(uint64_t argument) {
   handle.state = Handle::kUnread;
 }
 
+void note_parameters(const Profile& profile) {
+  std::lock_guard lock(reporting);
+  given.clear();
+  for (uint32_t i = 0; i < profile.count; i++) {
+    auto [name, value] = profile.parameters[i];
+    given += std::to_string(name) + "=" + std::to_string(value) + " ";
+  }
+}
+
 void report() {
+  std::lock_guard lock(reporting);
   if (FILE* file = fopen("aqlprofile", "w")) {
     fprintf(file, "%sleft %ld %ld\n", given.c_str(), handles.load(), buffers.load());
     fclose(file);
@@ -130,12 +142,11 @@ hsa_status_t aqlprofile_att_create_packets(Handle** made, CommandPacket* packets
   if (fault("create")) return HSA_STATUS_ERROR;
   auto* handle = new Handle(free, user);
   *made = handle;
-  given.clear();
   for (uint32_t i = 0; i < profile.count; i++) {
     auto [name, value] = profile.parameters[i];
     handle->parameters[name] = value;
-    given += std::to_string(name) + "=" + std::to_string(value) + " ";
   }
+  note_parameters(profile);
   handle->take(allocate, handle->parameters.at(kBufferSize), kDeviceAccess, profile.agent);
   char* commands = handle->take(allocate, 4096, kDeviceAccess | kHostAccess, profile.agent);
   require(copy(commands, "commands", 9, user) == HSA_STATUS_SUCCESS && !strcmp(commands, "commands"), "no copy");
