@@ -111,8 +111,7 @@ pub mod cuda {
     /// A `record` within a watched job inherits the preloaded library, and has CUPTI instead.
     fn join_watched() {
         if let Some(session) = session_with_ranges().filter(|session| session.tracing.config.sampling.is_some()) {
-            use gputrace_backend_cuda::{is_logged, level_for_left_calls};
-            let tracers = Handoff::new(Box::new(CudaTracer::default()), is_logged, level_for_left_calls, load_cupti);
+            let tracers = Handoff::new(Box::new(CudaTracer::default()), load_cupti);
             session.attach("cuda", Box::new(tracers));
         }
     }

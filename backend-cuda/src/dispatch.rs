@@ -9,7 +9,7 @@ use gputrace_process::guest::ProcessLocal;
 
 use crate::call::Call;
 use crate::spec::Action;
-use crate::thread::{Thread, is_logged, set_logged};
+use crate::thread::{Claim, Thread, is_logged, set_claim};
 use crate::watcher::Watcher;
 use crate::{launches, lifecycle};
 
@@ -36,14 +36,18 @@ pub fn follow(call: &Call<'_>) {
         return;
     };
     let left = watcher.leave(call);
-    set_logged(left.is_none());
+    set_claim(match left {
+        None => Claim::Logged,
+        Some(_) if call.spec().class.enqueues() => Claim::LeftLaunch,
+        Some(_) => Claim::None,
+    });
     thread.catch_up(watcher.registry.version());
     match call.spec().action {
         Action::Launch | Action::LaunchWithConfig => launches::kernel(watcher, &mut thread, call),
         _ => follow_other(watcher, &mut thread, call),
     }
     call.run();
-    set_logged(false);
+    set_claim(Claim::None);
 }
 
 #[inline(never)]

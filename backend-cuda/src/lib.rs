@@ -38,6 +38,6 @@ mod watcher;
 mod wrappers;
 
 pub use dispatch::{has_conditional_graphs, level_for_left_calls, stream_number};
-pub use thread::is_logged;
+pub use thread::{Claim, claim};
 pub use tracer::CudaTracer;
 pub use wrappers::wrap;

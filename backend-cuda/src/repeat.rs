@@ -16,7 +16,7 @@ use crate::lane::{self, Lane};
 use crate::launch_config::LaunchConfig;
 use crate::sites::SiteKey;
 use crate::spec::{Action, Form};
-use crate::thread::{Thread, set_logged};
+use crate::thread::{Claim, Thread, set_claim};
 use crate::watcher::Watcher;
 
 /// The driver maps a GPU's memory in blocks of 2 MiB, and puts nothing else into one.
@@ -82,13 +82,13 @@ pub fn launch(call: &Call<'_>, request: Request) {
     let correlation = lane.correlations.id(lane::number_call());
     lane.stream().enter(correlation);
     lane.log.enter(KnownEntry { call: known, queue: lane.queue, size, correlation, at });
-    set_logged(true);
+    set_claim(Claim::Logged);
     if lane.stream().is_marker_due() {
         mark(lane);
     }
     let code = call.run_now();
     lane.stream().leave(correlation);
-    set_logged(false);
+    set_claim(Claim::None);
     if code != SUCCESS {
         return fail(correlation, code);
     }

@@ -31,9 +31,20 @@ pub struct StreamCache {
     all: HashMap<StreamKey, Arc<Stream>, FixedState>,
 }
 
+/// Whose the driver call is that a thread is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Claim {
+    /// It is in no call of ours, or in one that we left and that enqueues nothing.
+    None,
+    /// Ours to log, and no other tracer's.
+    Logged,
+    /// It enqueues work and began while we were off, so only another tracer can count it.
+    LeftLaunch,
+}
+
 #[repr(C, align(64))]
 struct Local {
-    is_logged: Cell<bool>,
+    claim: Cell<Claim>,
     /// It has no destructor, so it still works while the process exits.
     thread: ManuallyDrop<RefCell<Thread>>,
 }
@@ -43,7 +54,7 @@ struct Cleaner;
 
 thread_local! {
     static LOCAL: Local = const {
-        Local { is_logged: Cell::new(false), thread: ManuallyDrop::new(RefCell::new(Thread::new(Version::NONE))) }
+        Local { claim: Cell::new(Claim::None), thread: ManuallyDrop::new(RefCell::new(Thread::new(Version::NONE))) }
     };
     static CLEANER: Cleaner = const { Cleaner };
 }
@@ -54,14 +65,18 @@ fn local() -> &'static Local {
     unsafe { &*LOCAL.with(std::ptr::from_ref) }
 }
 
-/// Whether the calling thread is in a call that is ours to log, and no other tracer's.
+/// That of the calling thread.
+pub fn claim() -> Claim {
+    local().claim.get()
+}
+
 pub fn is_logged() -> bool {
-    local().is_logged.get()
+    claim() == Claim::Logged
 }
 
 #[inline(always)]
-pub fn set_logged(is_logged: bool) {
-    local().is_logged.set(is_logged);
+pub fn set_claim(claim: Claim) {
+    local().claim.set(claim);
 }
 
 impl Drop for Cleaner {

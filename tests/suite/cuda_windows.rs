@@ -134,12 +134,21 @@ fn one_that_outlasts_it_for_too_long_is_counted_as_lost() {
     hold_a_call_past_a_window(&sandbox, job, 10).says("1 GPU operation launched but never reported");
 }
 
-#[test]
-fn so_it_is_under_watch() {
+fn lose_a_launch_under_watch(scenario: &str) {
     let sandbox = with_programs(stand_in!());
     let options = r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#;
-    let job = sandbox.watch(options, r#""$PROGRAMS"/loading launch-held-after-entry"#);
+    let job = sandbox.watch(options, &format!(r#""$PROGRAMS"/loading {scenario}"#));
     hold_a_call_past_a_window(&sandbox, job, 10).says("1 GPU operation launched but never reported");
+}
+
+#[test]
+fn so_it_is_under_watch() {
+    lose_a_launch_under_watch("launch-held-after-entry");
+}
+
+#[test]
+fn so_is_one_that_had_not_even_reached_cupti() {
+    lose_a_launch_under_watch("launch-held-before-entry");
 }
 
 #[test]

@@ -5,14 +5,13 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use gputrace_backend_cuda::{Claim, claim};
 use gputrace_core::{
-    ApiCall, ApiReturn, Backlog, CaptureId, Config, CorrelationId, DriverHook, Event, GpuTracer, Level, Result, Sinks,
-    ThreadId, Timestamp,
+    ApiCall, ApiReturn, Backlog, CaptureId, Config, CorrelationId, DriverHook, Event, ExpectedOps, GpuTracer, Level,
+    Result, Sinks, ThreadId, Timestamp,
 };
 use gputrace_process::guest::lock;
 
-/// Whether the calling thread is in a call that the sampling tracer logs.
-pub type IsLogged = fn() -> bool;
 /// Starts the full tracer in a process that has long been using its GPU.
 pub type Load = fn(&Config, Sinks) -> Result<Box<dyn GpuTracer>>;
 
@@ -26,10 +25,9 @@ pub struct Behind {
 
 impl Behind {
     /// It is then at [`Level::Full`].
-    pub fn load(load: Load, is_logged: IsLogged, config: &Config, mut sinks: Sinks) -> Result<Self> {
+    pub fn load(load: Load, config: &Config, mut sinks: Sinks) -> Result<Self> {
         let hook = Arc::new(Hook {
             inner: sinks.hook.clone(),
-            is_logged,
             is_timing: AtomicBool::new(true),
             first: AtomicU64::new(u64::MAX),
             last: AtomicU64::new(0),
@@ -94,7 +92,6 @@ fn holds(windows: &[RangeInclusive<u64>], launch: CorrelationId) -> bool {
 
 struct Hook {
     inner: Arc<dyn DriverHook>,
-    is_logged: IsLogged,
     is_timing: AtomicBool,
     /// Of the calls that were passed on in this window.
     first: AtomicU64,
@@ -105,7 +102,7 @@ struct Hook {
 
 impl DriverHook for Hook {
     fn enter(&self, thread: ThreadId, at: Timestamp, call: &ApiCall<'_>) {
-        if (self.is_logged)() {
+        if claim() == Claim::Logged {
             if call.class.enqueues() && self.is_timing.load(Relaxed) {
                 lock(&self.passed_over).insert(call.correlation);
             }
@@ -119,8 +116,13 @@ impl DriverHook for Hook {
     }
 
     fn exit(&self, thread: ThreadId, at: Timestamp, result: &ApiReturn<'_>) {
-        if !(self.is_logged)() {
-            self.inner.exit(thread, at, result);
+        match claim() {
+            Claim::Logged => {}
+            // It was held up until the window had ended, so neither tracer has its work, and that must show.
+            Claim::LeftLaunch if result.work == ExpectedOps::AtLeast(0) && !self.is_timing.load(Relaxed) => {
+                self.inner.exit(thread, at, &ApiReturn { work: ExpectedOps::AtLeast(1), ..*result });
+            }
+            Claim::LeftLaunch | Claim::None => self.inner.exit(thread, at, result),
         }
     }
 

@@ -5,23 +5,19 @@
 
 use std::time::Instant;
 
+use gputrace_backend_cuda::level_for_left_calls;
 use gputrace_core::{
     ActivityKind, Backlog, Config, CorrelationSpace, Error, Event, GpuTracer, Level, Notice, Result, Sinks,
 };
 
 use super::LONGEST_LAUNCH;
-use super::behind::{Behind, IsLogged, Load};
+use super::behind::{Behind, Load};
 
 /// Between those of the backends and that of the plugins.
 const FULL_SPACE: CorrelationSpace = CorrelationSpace(CorrelationSpace::PLUGINS.0 - 1);
 
-/// The level that the full tracer must keep for the calls under way.
-pub type NeededLevel = fn() -> Level;
-
 pub struct Handoff {
     sampling: Box<dyn GpuTracer>,
-    is_logged: IsLogged,
-    needed_level: NeededLevel,
     load: Load,
     full: Option<Behind>,
     /// When the sampling tracer last took over, unless a window has opened since.
@@ -34,23 +30,13 @@ pub struct Handoff {
 }
 
 impl Handoff {
-    pub fn new(sampling: Box<dyn GpuTracer>, is_logged: IsLogged, needed_level: NeededLevel, load: Load) -> Self {
-        Self {
-            sampling,
-            is_logged,
-            needed_level,
-            load,
-            full: None,
-            closed_at: None,
-            unused: None,
-            postponed: None,
-            has_been_polled: false,
-        }
+    pub fn new(sampling: Box<dyn GpuTracer>, load: Load) -> Self {
+        Self { sampling, load, full: None, closed_at: None, unused: None, postponed: None, has_been_polled: false }
     }
 
     fn load_full(&mut self) {
         let Some((config, sinks)) = self.unused.take() else { return };
-        match Behind::load(self.load, self.is_logged, &config, sinks.clone()) {
+        match Behind::load(self.load, &config, sinks.clone()) {
             Ok(full) => self.full = Some(full),
             Err(Error { problem, remedy, .. }) => {
                 let problem = format!("the window has only samples, like the rest of the run: {problem}");
@@ -62,7 +48,7 @@ impl Handoff {
     fn lower_full(&mut self) -> Result<()> {
         let (Some(full), Some(closed_at)) = (&mut self.full, self.closed_at) else { return Ok(()) };
         let highest = if closed_at.elapsed() < LONGEST_LAUNCH { Level::Full } else { Level::Launches };
-        full.lower((self.needed_level)().min(highest))
+        full.lower(level_for_left_calls().min(highest))
     }
 
     fn both(&mut self, mut act: impl FnMut(&mut dyn GpuTracer) -> Result<()>) -> Result<()> {
