@@ -23,6 +23,7 @@ mod cuda_trouble;
 mod cuda_unusual_work;
 #[cfg(feature = "cuda")]
 mod cuda_watch;
+#[cfg(feature = "cuda")]
 mod cuda_windows;
 mod custom_args;
 mod databases;
@@ -42,6 +43,7 @@ mod import;
 mod independent;
 #[cfg(feature = "cuda")]
 mod jobs;
+#[cfg(feature = "cuda")]
 mod lifecycle;
 mod losses;
 mod manual;
@@ -56,6 +58,7 @@ mod outputs;
 mod overlay;
 #[cfg(feature = "rocm")]
 mod panics;
+#[cfg(feature = "cuda")]
 mod payloads;
 mod programs;
 mod prometheus;
