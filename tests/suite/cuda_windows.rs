@@ -9,6 +9,12 @@ use crate::cuda::stand_in;
 use crate::cuda_watch::{counts, with_programs};
 use crate::sandbox::{Outcome, Sandbox};
 
+const KEEP_ALL: &str = r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#;
+
+fn watch<'a>(sandbox: &'a Sandbox, scenario: &str) -> Background<'a> {
+    sandbox.watch(KEEP_ALL, &format!(r#""$PROGRAMS"/loading {scenario}"#))
+}
+
 #[test]
 fn cupti_times_each_window_and_every_launch_is_counted_once() {
     take_two_windows(with_programs(stand_in!()));
@@ -20,7 +26,7 @@ fn so_does_a_cupti_whose_kernel_records_are_left_on() {
 }
 
 fn take_two_windows(sandbox: Sandbox) {
-    let job = sandbox.watch(r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#, r#""$PROGRAMS"/loading until-told"#);
+    let job = watch(&sandbox, "until-told");
     for window in ["gputrace.window1.pftrace", "gputrace.window2.pftrace"] {
         job.let_run(500);
         sandbox.run("start").exits(0);
@@ -40,7 +46,11 @@ fn take_two_windows(sandbox: Sandbox) {
 fn end_when_told(sandbox: &Sandbox, job: Background) -> (u64, Outcome) {
     sandbox.write("enough", "");
     let outcome = job.wait();
-    (outcome.exits(0).stdout.lines().nth_back(1).unwrap().parse().unwrap(), outcome)
+    (launches_in(&outcome), outcome)
+}
+
+fn launches_in(outcome: &Outcome) -> u64 {
+    outcome.exits(0).stdout.lines().nth_back(1).unwrap().parse().unwrap()
 }
 
 /// These launches take over a second.
@@ -49,8 +59,7 @@ const UNTIL_THE_LEVEL_HAS_CHANGED: u64 = 12_000;
 /// One call is under way across the `edge` of the second window. `held` is the counts of all but the usual launches.
 fn hold_a_call_across(edge: &str, scenario: &str, held: Value) {
     let sandbox = with_programs(stand_in!());
-    let job =
-        sandbox.watch(r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#, &format!(r#""$PROGRAMS"/loading {scenario}"#));
+    let job = watch(&sandbox, scenario);
     for (window, order) in [(1, "start"), (1, "stop"), (2, "start"), (2, "stop")] {
         let holds = (window, order) == (2, edge);
         job.let_run(500);
@@ -136,8 +145,7 @@ fn one_that_outlasts_it_for_too_long_is_counted_as_lost() {
 
 fn lose_a_launch_under_watch(scenario: &str) {
     let sandbox = with_programs(stand_in!());
-    let options = r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#;
-    let job = sandbox.watch(options, &format!(r#""$PROGRAMS"/loading {scenario}"#));
+    let job = watch(&sandbox, scenario);
     hold_a_call_past_a_window(&sandbox, job, 10).says("1 GPU operation launched but never reported");
 }
 
@@ -154,7 +162,7 @@ fn so_is_one_that_had_not_even_reached_cupti() {
 #[test]
 fn a_program_may_exit_inside_a_window() {
     let sandbox = with_programs(stand_in!());
-    let job = sandbox.watch(r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#, r#""$PROGRAMS"/loading until-told"#);
+    let job = watch(&sandbox, "until-told");
     job.let_run(100);
     sandbox.run("start").exits(0);
     job.let_run(500);
@@ -167,14 +175,14 @@ fn a_program_may_exit_while_a_window_loads_cupti() {
     for scenario in ["until-told", "worker-exits", "only-a-worker-uses-cuda"] {
         let sandbox = with_programs(stand_in!());
         let program = format!(r#"env STANDIN_SLOW_START=1 "$PROGRAMS"/loading {scenario}"#);
-        let job = sandbox.watch(r#"--ring 1h --max-dumps 0 --cupti "$CUPTI""#, &program);
+        let job = sandbox.watch(KEEP_ALL, &program);
         job.let_run(100);
         std::thread::scope(|scope| {
             scope.spawn(|| sandbox.run("start"));
             wait_until("CUPTI is starting", || sandbox.path("subscribing").exists());
             sandbox.write("enough", "");
         });
-        let launched: u64 = job.wait().exits(0).stdout.lines().nth_back(1).unwrap().parse().unwrap();
+        let launched = launches_in(&job.wait());
         assert_eq!(counts(&sandbox), json!({"quick": launched}));
     }
 }
